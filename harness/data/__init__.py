@@ -1,0 +1,1 @@
+"""Task files, readers, splits and the simulator."""

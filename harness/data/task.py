@@ -1,0 +1,195 @@
+"""A task: where a table comes from, what its columns mean and how it is split."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from harness.errors import InputError
+from harness.files import TASKS, Strict, read_yaml, validate
+
+Format = Literal["number", "money", "integer", "text", "time"]
+SplitKind = Literal["stratified", "time", "group"]
+
+STARTER = """\
+# This runs as it is, on simulated rows. Point it at your table and name your columns.
+description: My transactions
+source:
+  simulate: { rows: 10000 } # replace with  path: my-file.csv  (from this file's folder)
+label: isFraud
+# positive: Y           # the label's value for fraud, unless it is 1, true, yes, y or fraud
+time: step              # orders the rows; not a feature
+amount: amount
+accounts: [nameOrig, nameDest] # not features; the first makes the groups of a group split
+drop: [isFlaggedFraud]
+question: Is the transaction fraudulent?
+label_words: ["0", "1"] # what the model answers, legitimate first
+# base_rate: 0.002      # the true fraud rate, if the file is a sample by class
+rewards: { caught: 10, passed: 1, false_alarm: -5, missed: -50 }
+split: { kind: time, test: 0.2, validation: 0.16 } # or stratified, or group
+
+other_columns: keep     # or drop, to use only those below
+columns:
+  amount:
+    name: amount        # as prompts call it
+    meaning: the money moved
+    format: money       # or number, integer, text, time
+"""
+
+
+def _two_words(words: tuple[str, str]) -> tuple[str, str]:
+    if words[0] == words[1] or not all(word and word.isprintable() for word in words):
+        raise ValueError("give two different words, the legitimate one first")
+    return words
+
+
+def _split_commas(words: Any) -> Any:
+    return [word.strip() for word in words.split(",")] if isinstance(words, str) else words
+
+
+LabelWords = Annotated[tuple[str, str], BeforeValidator(_split_commas), AfterValidator(_two_words)]
+
+
+class Simulation(Strict):
+    rows: int = Field(default=50_000, ge=100)
+    seed: int = Field(default=0, ge=0)
+    fraud_rate: float = Field(default=0.01, gt=0, le=0.5)
+
+
+class Source(Strict):
+    path: Path | None = None
+    kaggle: str | None = None
+    competition: str | None = None
+    hub: str | None = None
+    hub_config: str | None = None
+    hub_split: str = "train"
+    simulate: Simulation | None = None
+    files: list[str] = Field(default_factory=list)
+    join_on: str | None = None
+    credit: str = ""
+
+    @model_validator(mode="after")
+    def _one_origin(self) -> Self:
+        if sum(map(bool, (self.path, self.kaggle, self.competition, self.hub, self.simulate))) > 1:
+            raise ValueError("give only one of path, kaggle, competition, hub and simulate")
+        if (self.kaggle or self.competition) and not self.files:
+            raise ValueError("list the files to download under 'files'")
+        if len(self.files) > 1 and not self.join_on:
+            raise ValueError("name the column that joins the files with 'join_on'")
+        return self
+
+
+class Derived(Strict):
+    kind: Literal["initials", "hour", "years", "difference"]
+    of: list[str] = Field(min_length=1)
+    words: dict[str, str] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _right_inputs(self) -> Self:
+        needed = {"hour": 1, "years": 2, "difference": 2}.get(self.kind, len(self.of))
+        if len(self.of) != needed:
+            raise ValueError(f"'{self.kind}' takes {needed} column(s) under 'of'")
+        return self
+
+
+class Column(Strict):
+    name: str | None = None
+    meaning: str = ""
+    format: Format | None = None
+    derive: Derived | None = None
+
+
+class Rewards(Strict):
+    caught: float = 10
+    passed: float = 1
+    false_alarm: float = -5
+    missed: float = -50
+
+    @model_validator(mode="after")
+    def _right_answers_pay(self) -> Self:
+        if self.caught <= self.missed or self.passed <= self.false_alarm:
+            raise ValueError("caught must exceed missed, and passed must exceed false_alarm")
+        return self
+
+
+class SplitRule(Strict):
+    kind: SplitKind = "stratified"
+    test: float = Field(default=0.2, gt=0, lt=1)
+    validation: float = Field(default=0.16, gt=0, lt=1)
+    seed: int = Field(default=0, ge=0)
+
+    @model_validator(mode="after")
+    def _rows_left(self) -> Self:
+        if self.test + self.validation >= 1:
+            raise ValueError("test and validation leave no training rows")
+        return self
+
+
+class Task(Strict):
+    name: str
+    description: str = ""
+    source: Source = Source()
+    label: str
+    positive: str | None = None
+    time: str | None = None
+    time_unit: Literal["seconds", "hours"] = "seconds"
+    amount: str | None = None
+    accounts: list[str] = Field(default_factory=list)
+    columns: dict[str, Column] = Field(default_factory=dict)
+    other_columns: Literal["keep", "drop"] = "keep"
+    drop: list[str] = Field(default_factory=list)
+    question: str = "Is the transaction fraudulent?"
+    label_words: LabelWords = ("0", "1")
+    base_rate: float | None = Field(default=None, gt=0, lt=1)
+    rewards: Rewards = Rewards()
+    split: SplitRule = SplitRule()
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        inputs = [name for c in self.columns.values() if c.derive for name in c.derive.of]
+        if self.label in (*self.columns, *inputs, *self.accounts, self.time, self.amount):
+            raise ValueError(f"the label '{self.label}' cannot also be a feature or feed one")
+        if self.split.kind == "time" and not self.time:
+            raise ValueError("a split by time needs a time column; name it with --time")
+        if self.split.kind == "group" and not self.accounts:
+            raise ValueError("a split by group needs an account column; name it with --entity")
+        return self
+
+    def plain_name(self, key: str) -> str:
+        named = self.columns.get(key, Column()).name
+        return named or re.sub(r"(?<=[a-z])(?=[A-Z][a-z])|_+", " ", key).strip() or key
+
+
+def load_task(name: str, changes: dict[str, Any] | None = None) -> Task:
+    """A built-in task or a task file, with `changes` laid over it."""
+    path = TASKS.find(name)
+    return validate(Task, merged(_read_task(path, ()), changes or {}), str(path))
+
+
+def merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """Top-level keys are replaced, except that `drop` adds up and `split` and `rewards` merge."""
+    result = base | changes
+    for key in base.keys() & changes.keys():
+        old, new = base[key], changes[key]
+        if key == "drop" and isinstance(old, list) and isinstance(new, list):
+            result[key] = old + new
+        elif key in ("split", "rewards") and isinstance(old, dict) and isinstance(new, dict):
+            result[key] = old | new
+    return result
+
+
+def _read_task(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
+    if path.resolve() in children:
+        raise InputError(f"{path} extends itself. Remove one 'extends'.")
+    values = {"name": path.stem} | read_yaml(path)
+    source = values.get("source")
+    if isinstance(source, dict) and isinstance(source.get("path"), str):
+        source["path"] = path.parent / Path(source["path"]).expanduser()
+    if isinstance(values.get("split"), str):
+        values["split"] = {"kind": values["split"]}
+    if parent := values.pop("extends", None):
+        beside = path.parent / str(parent)
+        parent_path = beside if beside.is_file() else TASKS.find(str(parent))
+        values = merged(_read_task(parent_path, (*children, path.resolve())), values)
+    return values

@@ -1,0 +1,26 @@
+"""The errors that reach a user as one message, without a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class HarnessError(Exception):
+    """A failure whose message names the place, the cause and the way out."""
+
+
+class InputError(HarnessError):
+    """The request is wrong, so the run stops (exit status 2)."""
+
+
+class CellError(HarnessError):
+    """One cell could not be scored; the others go on (exit status 1)."""
+
+
+def suggest(name: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the nearest valid name, or all of them if they are few."""
+    names = [str(choice) for choice in choices]
+    by_lower = {choice.lower(): choice for choice in names}
+    near = get_close_matches(name.lower(), by_lower, n=1, cutoff=0.5)
+    hint = f"Did you mean '{by_lower[near[0]]}'? " if near else ""
+    more = ", ..." if len(names) > 20 else ""
+    return f"{hint}Choose from: {', '.join(names[:20])}{more}."
