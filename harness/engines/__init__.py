@@ -1,0 +1,1 @@
+"""Token ids in, log-odds out. Needs only torch, transformers and numpy."""

@@ -1,0 +1,155 @@
+"""The transformers backend: picks the forward pass, plans batches and survives a full GPU."""
+
+import gc
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import torch
+
+from harness.engines import onednn
+from harness.engines.attention import UnsupportedModelError
+from harness.engines.base import Prompt, Scored, distinct, log_odds, spread
+from harness.engines.packed import PackedForward, check_config
+from harness.engines.plain import PlainForward
+from harness.engines.streams import count_streams, run_in_streams
+from harness.errors import CellError
+
+_CPU_TOKENS = 1024
+_GPU_TOKENS = 32768
+_SMALL_GPU_TOKENS = 2048
+_FEWEST_TOKENS = 16
+
+
+class LocalEngine:
+    """`load` gives a fresh causal language model each time it is called."""
+
+    def __init__(self, load: Callable[[], Any], *, batch_tokens: int | None = None) -> None:
+        onednn.keep_freed_memory()
+        model = load().eval()
+        try:
+            self.forward: PackedForward | PlainForward = _checked_fast_path(model)
+            path = "shared prefix, packed rows"
+        except UnsupportedModelError as reason:
+            path = f"plain forward, because {reason}"
+            model = None
+        if model is None:  # the attempt changed its layers
+            _free_memory()
+            model = load().eval()
+            self.forward = PlainForward(model)
+        self.description = f"transformers on {model.device.type} ({path})"
+        self.batch_tokens = batch_tokens or _batch_tokens(model)
+        packed_on_cpu = isinstance(self.forward, PackedForward) and model.device.type == "cpu"
+        self.streams = count_streams() if packed_on_cpu else 1
+
+    def score(self, prompts: Sequence[Prompt]) -> Iterator[Scored]:
+        """A batch depends only on the prompts from its first one on.
+
+        So scoring what an interrupted call left over forms the very batches that it would have
+        formed, and gives the same scores to the last bit, in half precision too.
+        """
+        for _, same in groupby(distinct(prompts), key=lambda group: prompts[group[0]].prefix):
+            groups = sorted(same, key=lambda group: self.forward.order(prompts[group[0]]))
+            queue = [prompts[group[0]] for group in groups]
+            done = 0
+            for batch, log_probs in self._run(queue):
+                yield spread(groups[done : done + len(batch)], log_odds(batch, log_probs))
+                done += len(batch)
+
+    def _run(self, queue: list[Prompt]) -> Iterator[tuple[list[Prompt], list[float]]]:
+        """The batches of prompts with one prefix, in order, made smaller if memory runs out."""
+        while queue:
+            batches = self._plan(queue)
+            try:
+                with torch.inference_mode():
+                    self.forward.prepare(queue[0].prefix)
+                results = run_in_streams(self._log_probs, batches, self.streams)
+                for batch, log_probs in zip(batches, results, strict=True):
+                    yield batch, log_probs
+                    queue = queue[len(batch) :]
+            except torch.OutOfMemoryError:
+                if self.batch_tokens <= _FEWEST_TOKENS:
+                    raise CellError(
+                        f"The device has no memory for a prompt of {queue[0].positions:,} tokens."
+                        " Use fewer shots, a smaller model or --dtype bfloat16."
+                    ) from None
+                self.batch_tokens //= 2
+            if queue:  # out here, where the traceback no longer holds the batch's tensors
+                _free_memory()
+
+    @torch.inference_mode()
+    def _log_probs(self, batch: list[Prompt]) -> list[float]:
+        return self.forward.log_probs(batch).tolist()
+
+    def _plan(self, queue: list[Prompt]) -> list[list[Prompt]]:
+        costs = [0, *map(self.forward.cost, queue[1:], queue)]
+        used = np.cumsum(costs)
+        batches, start = [], 0
+        while start < len(queue):
+            first = self.forward.cost(queue[start], None)
+            limit = self.batch_tokens
+            if self.streams > 1:  # batches shrink toward the end, so that streams finish together
+                left = first + used[-1] - used[start]
+                limit = min(limit, max(limit // 4, left // self.streams))
+            stop = max(start + 1, int(used.searchsorted(used[start] + limit - first, "right")))
+            batches.append(queue[start:stop])
+            start = stop
+        return batches
+
+    def close(self) -> None:
+        del self.forward
+        _free_memory()
+
+
+@torch.inference_mode()
+def _checked_fast_path(model: Any) -> PackedForward:
+    """The fast path, once it has matched the stock forward pass on a few rows."""
+    config = model.config.get_text_config()
+    check_config(config)
+    half = model.dtype != torch.float32
+    draw = torch.randint(config.vocab_size, (40,), generator=torch.Generator().manual_seed(0))
+    ids = tuple(draw.tolist())
+    prefix, contexts = ids[:16], [ids[16:28], ids[16:20] + ids[28:36], ids[28:]]
+
+    plain, head_inputs = PlainForward(model), []
+    head = model.get_output_embeddings()
+    with head.register_forward_pre_hook(lambda _, inputs: head_inputs.append(inputs[0][:, -1])):
+        expected = plain.logits([prefix + context for context in contexts], 1)[:, 0]
+    if not torch.allclose(head(head_inputs[0]).float(), expected, atol=1e-3):
+        raise UnsupportedModelError("its head scales or caps the logits")
+    try:
+        packed = PackedForward(model)
+        packed.prepare(prefix)
+        found = head(packed.states(contexts))
+    except (RuntimeError, TypeError, AttributeError, ValueError) as error:
+        raise UnsupportedModelError(f"packing failed ({error})") from error
+    difference = (found - expected).std(-1) / expected.std(-1)
+    if not difference.max() < (0.2 if half else 1e-3):
+        raise UnsupportedModelError("packed rows did not match it")
+    return packed
+
+
+def _batch_tokens(model: Any) -> int:
+    if model.device.type == "cpu":
+        return _CPU_TOKENS
+    if model.device.type != "cuda":
+        return _SMALL_GPU_TOKENS
+    free, _ = torch.cuda.mem_get_info(model.device)
+    return tokens_that_fit(model.config.get_text_config(), free)
+
+
+def tokens_that_fit(config: Any, free_bytes: int) -> int:
+    """A power of two, so that small changes in free memory do not change the batches."""
+    widest = getattr(config, "intermediate_size", None) or 4 * config.hidden_size
+    bytes_per_token = 4 * (4 * widest + 16 * config.hidden_size)
+    tokens = max(64, min(_GPU_TOKENS, free_bytes // 2 // bytes_per_token))
+    return 1 << (int(tokens).bit_length() - 1)
+
+
+def _free_memory() -> None:
+    gc.collect()
+    if torch.cuda.is_available():
+        torch.cuda.empty_cache()
+    elif torch.backends.mps.is_available():
+        torch.mps.empty_cache()

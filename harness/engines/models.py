@@ -1,0 +1,107 @@
+"""Which exact model a name stands for, and loading its parts."""
+
+import hashlib
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from harness.errors import InputError
+
+_MODEL_FILES = {".bin", ".jinja", ".json", ".model", ".safetensors", ".txt"}
+
+
+@dataclass(frozen=True)
+class Model:
+    location: str  # a hub id or a folder
+    revision: str | None
+    fingerprint: str
+
+
+def resolve_model(name: str) -> Model:
+    """`name` is a folder, a hub id or `id@revision`. A cached model needs no network."""
+    folder = Path(name).expanduser()
+    if folder.is_dir():
+        if not (folder / "config.json").is_file():
+            raise InputError(
+                f"{name} has no config.json. Give --model a folder from save_pretrained."
+            )
+        # Reading gigabytes of weights would slow every run; any write changes these.
+        files = [(f.name, f.stat()) for f in sorted(folder.iterdir()) if f.suffix in _MODEL_FILES]
+        stamps = [(file, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for file, s in files]
+        return Model(str(folder), None, hashlib.sha256(repr(stamps).encode()).hexdigest())
+
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    repository, _, revision = name.partition("@")
+    with _explained(name):
+        config = try_to_load_from_cache(repository, "config.json", revision=revision or None)
+        if not isinstance(config, str):
+            config = hf_hub_download(repository, "config.json", revision=revision or None)
+    commit = Path(config).parent.name
+    return Model(repository, commit, f"{repository}@{commit}")
+
+
+@cache
+def load_config(model: Model) -> Any:
+    config = _load("AutoConfig", model)
+    from transformers import MODEL_FOR_CAUSAL_LM_MAPPING
+
+    # BERT and its kin have a causal class too, but their checkpoints name another.
+    causal = any(
+        re.search("CausalLM|LMHead|ConditionalGen", a) for a in config.architectures or ["CausalLM"]
+    )
+    if type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING or not causal:
+        raise InputError(
+            f"{model.location} is not a causal language model. Choose another --model."
+        )
+    return config
+
+
+@cache
+def load_tokenizer(model: Model) -> Any:
+    return _load("AutoTokenizer", model)
+
+
+def load_weights(model: Model, dtype: str, device: str) -> Any:
+    placement = "auto" if device == "cuda" else {"": device}
+    loaded, report = _load(
+        "AutoModelForCausalLM", model, dtype=dtype, device_map=placement, output_loading_info=True
+    )
+    if missing := report["missing_keys"]:  # transformers fills these with random numbers
+        raise InputError(f"{model.location} lacks {len(missing)} weights, such as {min(missing)}.")
+    return loaded
+
+
+def context_length(model: Model) -> int | None:
+    return getattr(load_config(model).get_text_config(), "max_position_embeddings", None)
+
+
+def _load(loader: str, model: Model, **options: Any) -> Any:
+    import transformers
+
+    with _explained(model.location):
+        return getattr(transformers, loader).from_pretrained(
+            model.location, revision=model.revision, trust_remote_code=False, **options
+        )
+
+
+@contextmanager
+def _explained(name: str) -> Iterator[None]:
+    from huggingface_hub.errors import GatedRepoError
+
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        if isinstance(error, GatedRepoError) or isinstance(error.__cause__, GatedRepoError):
+            raise InputError(
+                f"{name} is a gated model. Accept its licence at https://huggingface.co/{name},"
+                " then log in with `hf auth login` or set HF_TOKEN."
+            ) from None
+        raise InputError(
+            f"Cannot load the model {name}: {str(error).strip().splitlines()[0]} --model takes a"
+            " folder or a hub id; for a private or gated one, log in with `hf auth login`."
+        ) from None

@@ -1,0 +1,86 @@
+"""The stock forward pass: the reference for the fast path, and the way for models it cannot run."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from harness.engines.base import Ids, Prompt
+
+_VOCABULARY_AT_ONCE = 8192
+
+
+class Float32Head(nn.Module):
+    """Half-precision logits take so few values that most rows would tie."""
+
+    def __init__(self, stock: nn.Linear) -> None:
+        super().__init__()
+        self.weight, self.bias = stock.weight, stock.bias
+        self.keep_last = 0
+
+    def forward(self, states: Tensor) -> Tensor:
+        states = states[..., -self.keep_last :, :].to(self.weight.device, torch.float32)
+        parts = self.weight.split(_VOCABULARY_AT_ONCE)  # no float32 copy of the whole matrix
+        logits = torch.cat([states @ part.float().T for part in parts], -1)
+        return logits if self.bias is None else logits + self.bias
+
+    def pick(self, states: Tensor, tokens: list[int]) -> Tensor:
+        """One logit for each state."""
+        logits = (states.to(self.weight.device, torch.float32) * self.weight[tokens]).sum(-1)
+        return logits if self.bias is None else logits + self.bias[tokens]
+
+
+class PlainForward:
+    """Only sequences of one length run together, so there is no padding to get wrong."""
+
+    def __init__(self, model: Any) -> None:
+        self.model = model
+        if type(stock := model.get_output_embeddings()) is nn.Linear and not stock.weight.is_meta:
+            model.set_output_embeddings(Float32Head(stock))
+
+    def order(self, prompt: Prompt) -> int:
+        return len(prompt.tail)
+
+    def cost(self, prompt: Prompt, previous: Prompt | None) -> int:
+        return prompt.positions
+
+    def prepare(self, prefix: Ids) -> None:
+        """Nothing is kept: every row pays for the prefix."""
+
+    def log_probs(self, prompts: Sequence[Prompt]) -> Tensor:
+        reads = [read for prompt in prompts for read in prompt.reads()]
+        contexts = sorted({read.context for read in reads})
+        # A context that the next one continues is read from that one's pass.
+        carrier: dict[Ids, Ids] = {contexts[-1]: contexts[-1]}
+        for following, context in pairwise(reversed(contexts)):
+            continued = following[: len(context)] == context
+            carrier[context] = carrier[following] if continued else context
+        by_length = defaultdict(list)
+        for tail in sorted(set(carrier.values())):
+            by_length[len(tail)].append(tail)
+        keep = 1 + max(len(whole) - len(context) for context, whole in carrier.items())
+        found: dict[Ids, Tensor] = {}
+        for tails in by_length.values():
+            logits = self.logits([prompts[0].prefix + tail for tail in tails], keep)
+            found.update(zip(tails, logits.log_softmax(-1), strict=True))
+        return torch.stack(
+            [
+                found[carrier[context]][len(context) - len(carrier[context]) - 1, token]
+                for context, token, _ in reads
+            ]
+        )
+
+    def logits(self, sequences: Sequence[Ids], keep: int) -> Tensor:
+        """The logits of the last `keep` positions, after any scaling or capping by the model."""
+        head = self.model.get_output_embeddings()
+        head.keep_last = keep
+        try:
+            ids = torch.tensor(sequences, device=self.model.device)
+            output = self.model(input_ids=ids, attention_mask=torch.ones_like(ids), use_cache=False)
+        finally:
+            head.keep_last = 0
+        logits: Tensor = output.logits[:, -keep:].float()
+        return logits

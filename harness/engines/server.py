@@ -1,0 +1,162 @@
+"""A running `vllm serve`, asked through its completions API."""
+
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from typing import Any
+
+import urllib3
+
+from harness.engines.base import (
+    Prompt,
+    Question,
+    Scored,
+    answered,
+    distinct,
+    log_odds,
+    questions,
+    spread,
+)
+from harness.errors import CellError, InputError
+
+KEY_VARIABLE = "VLLM_API_KEY"
+_MINUS_INFINITY = -9999.0  # what the server sends, since JSON has none
+
+
+def base_url(url: str) -> str:
+    try:
+        parts = urllib3.util.parse_url(url)
+    except ValueError:
+        parts = urllib3.util.Url()
+    if parts.auth or parts.query:  # the address is stored with the results
+        raise InputError(f"--url must hold no password or query. Put a key in {KEY_VARIABLE}.")
+    if parts.scheme not in ("http", "https") or not parts.host:
+        raise InputError("--url must be an address such as http://127.0.0.1:8000.")
+    return parts.url.rstrip("/").removesuffix("/v1")
+
+
+class ServerEngine:
+    def __init__(
+        self, url: str, model: str, concurrency: int = 32, retries: int = 5, timeout: float = 300
+    ) -> None:
+        self.description = f"the vLLM server at {url}"
+        self._url, self._concurrency = url, concurrency
+        self._key = os.environ.get(KEY_VARIABLE, "").strip()
+        if not (self._key.isascii() and self._key.isprintable()):
+            raise CellError(f"{KEY_VARIABLE} holds characters that cannot be sent in a header.")
+        self._http = urllib3.PoolManager(
+            maxsize=concurrency,
+            timeout=urllib3.Timeout(connect=min(10, timeout), read=timeout),
+            retries=urllib3.Retry(
+                retries,
+                allowed_methods=None,  # scoring changes nothing, so a POST can be repeated
+                status_forcelist=(408, 429, 500, 502, 503, 504),
+                backoff_factor=0.5,
+                backoff_max=30,
+                backoff_jitter=0.25,
+                retry_after_max=60,
+                raise_on_status=False,
+            ),
+        )
+        self._model = model
+        self._served: dict[str, Any] | None = self._find_model()
+
+    def score(self, prompts: Sequence[Prompt]) -> Iterator[Scored]:
+        # After a failure, whatever answers now may be another server with another model.
+        served = self._served = self._served or self._find_model()
+        needed, limit = max(prompt.positions for prompt in prompts) + 1, served.get("max_model_len")
+        if limit and needed > limit:
+            raise CellError(f"A prompt needs {needed:,} tokens; the server has room for {limit:,}.")
+        stop, failures = threading.Event(), list[CellError]()
+
+        def score_one(group: list[int]) -> Scored | None:
+            if stop.is_set():
+                return None
+            prompt = prompts[group[0]]
+            try:
+                answers = (self._ask(served["id"], question) for question in questions(prompt))
+                return spread([group], log_odds([prompt], answered(prompt, answers)))
+            except CellError as error:
+                failures.append(error)
+                stop.set()
+                return None
+
+        pool = ThreadPoolExecutor(self._concurrency)
+        try:
+            # Requests under way at a failure still finish, and their scores are kept.
+            for future in as_completed([pool.submit(score_one, g) for g in distinct(prompts)]):
+                if scored := future.result():
+                    yield scored
+        finally:
+            stop.set()
+            pool.shutdown(wait=False, cancel_futures=True)
+        if failures:
+            self._served = None
+            raise failures[0]
+
+    def close(self) -> None:
+        self._http.clear()
+
+    def _find_model(self) -> dict[str, Any]:
+        """An alias can be anything; `root` says which weights are behind it."""
+        try:
+            cards = self._request("/v1/models")["data"]
+            roots = {str(card.get("root") or card["id"]).rstrip("/"): card for card in cards}
+        except (LookupError, TypeError, AttributeError):
+            raise CellError(f"{self._url} does not list its models as vLLM does.") from None
+        if self._model not in roots:
+            raise CellError(
+                f"{self._url} serves {', '.join(roots) or 'no model'}, not {self._model}. Name its"
+                " model with --model."
+            )
+        card: dict[str, Any] = roots[self._model]
+        return card
+
+    def _ask(self, model: str, question: Question) -> dict[int, float]:
+        ids, tokens = question
+        request = {
+            "model": model,
+            "prompt": ids,
+            "max_tokens": 1,
+            "temperature": 0,
+            "logprobs": len(tokens),
+            "logprob_token_ids": tokens,
+            "return_tokens_as_token_ids": True,
+        }
+        reply = self._request("/v1/completions", request)
+        try:
+            if reply["model"] != model or reply["usage"]["prompt_tokens"] != len(ids):
+                raise CellError(f"{self._url} scored another model or a cut prompt.")
+            found = reply["choices"][0]["logprobs"]["top_logprobs"][0]
+            values = {token: float(found.get(f"token_id:{token}", "-inf")) for token in tokens}
+        except (LookupError, TypeError, AttributeError, ValueError):
+            raise CellError(f"{self._url} answered without log-probabilities.") from None
+        return {token: value for token, value in values.items() if value > _MINUS_INFINITY}
+
+    def _request(self, path: str, body: dict[str, Any] | None = None) -> Any:
+        headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
+        try:
+            response = self._http.request(
+                "POST" if body else "GET",
+                self._url + path,
+                json=body,
+                headers=headers,
+                redirect=False,
+            )
+            if response.status == 200:
+                return response.json()
+            problem = f"answered {response.status}: {response.data.decode(errors='replace')}"
+        except urllib3.exceptions.HTTPError as error:
+            cause = getattr(error, "reason", None) or error
+            problem = f"did not answer ({type(cause).__name__})"
+        except ValueError:
+            problem = "did not answer in JSON"
+        if self._key:  # this message is stored
+            problem = problem.replace(self._key, "[key]")
+        way_out = (
+            f"Put its key in {KEY_VARIABLE}."
+            if problem.startswith(("answered 401", "answered 403"))
+            else "Run the same command again to go on from the finished rows."
+        )
+        raise CellError(f"{self._url} {' '.join(problem[:300].split())}. {way_out}")

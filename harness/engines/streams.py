@@ -1,0 +1,39 @@
+"""Several batches at once on a CPU, each on its own share of the cores.
+
+A layer is many short operations. Cores that split each one wait for each other and pass its
+result between their caches; cores that each take a whole batch do neither.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import torch
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+
+def count_streams() -> int:
+    return next(count for count in (4, 3, 2, 1) if torch.get_num_threads() % count == 0)
+
+
+def run_in_streams(
+    work: Callable[[Job], Result], jobs: Sequence[Job], streams: int
+) -> Iterator[Result]:
+    """The results, in the order of the jobs."""
+    if streams == 1:
+        yield from map(work, jobs)
+        return
+    threads = torch.get_num_threads()
+    pool = ThreadPoolExecutor(streams, initializer=_take_cores, initargs=(threads // streams,))
+    try:
+        yield from pool.map(work, jobs)
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(threads)  # the workers also changed the default for new threads
+
+
+def _take_cores(count: int) -> None:
+    torch.get_num_threads()  # the first call in a thread applies the default, so make it now
+    torch.set_num_threads(max(1, count))
