@@ -1,0 +1,129 @@
+"""What a template sees of a row: cells that print as safe, readable text."""
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+from harness.data.table import Rows
+from harness.data.task import Column, Format, Task
+
+MISSING = "missing"
+ANSWER, BREAK, SLOT = "\ue000", "\ue001", "\ue002"  # private-use marks; `one_line` escapes them
+_UNPRINTED = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ue000-\ue002]")
+_LEVEL_CUTS = [0.05, 0.25, 0.75, 0.95]
+
+
+def one_line(text: str) -> str:
+    """A line break or control character becomes its backslash escape."""
+    return _UNPRINTED.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def significant(number: float, digits: int, *, whole: bool = False) -> str:
+    """Rounded, without an exponent. With `whole`, digits before the point are all kept."""
+    if number == 0:
+        return "0"
+    size = math.floor(math.log10(abs(number)))
+    if not -10 < size < 20:
+        return f"{number:.{digits}g}"
+    decimals = max(0, digits - 1 - size) if whole else digits - 1 - size
+    text = f"{round(number, decimals):.{max(0, decimals)}f}"
+    return text.rstrip("0").rstrip(".") if "." in text else text
+
+
+@dataclass
+class ColumnInfo:
+    key: str
+    name: str
+    meaning: str
+    format: Format | None
+    _training: pd.Series = field(repr=False)
+
+    @cached_property
+    def quantiles(self) -> list[float]:
+        return [float(cut) for cut in self._training.quantile(_LEVEL_CUTS)]
+
+    def text(self, value: Any, digits: int | None) -> str:
+        if value is None:
+            return MISSING
+        if isinstance(value, str):
+            return one_line(value)
+        if isinstance(value, datetime):
+            return value.isoformat(" ", "seconds").removesuffix(" 00:00:00")
+        if self.format == "integer":
+            return str(round(value))
+        if digits:
+            return significant(value, digits)
+        if self.format == "money":
+            return f"{value:.0f}" if abs(value) >= 100 else f"{value + 0.0:.2f}".removesuffix(".00")
+        return significant(value, 3, whole=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Cell:
+    column: ColumnInfo
+    text: str
+    _stored: Any
+
+    @property
+    def name(self) -> str:
+        return self.column.name
+
+    @property
+    def meaning(self) -> str:
+        return self.column.meaning
+
+    @property
+    def missing(self) -> bool:
+        return self._stored is None
+
+    @property
+    def value(self) -> Any:
+        """A number, a time, one line of text, or none."""
+        return self.text if isinstance(self._stored, str) else self._stored
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class Row:
+    """Loops over its cells, and gives one by its column's key: `row.amount`, `row["a b"]`."""
+
+    def __init__(self, cells: list[Cell]) -> None:
+        self._cells = cells
+
+    def __iter__(self) -> Iterator[Cell]:
+        return iter(self._cells)
+
+    def __len__(self) -> int:
+        return len(self._cells)
+
+    def __getitem__(self, key: str) -> Cell:
+        for cell in self._cells:
+            if cell.column.key == key:
+                return cell
+        raise KeyError(key)
+
+
+def describe_columns(task: Task, keys: list[str], training: Rows) -> list[ColumnInfo]:
+    described = []
+    for key in keys:
+        column = task.columns.get(key, Column())
+        form = column.format or ("money" if key == task.amount else None)
+        name, meaning = one_line(task.plain_name(key)), one_line(column.meaning.strip())
+        described.append(ColumnInfo(key, name, meaning, form, training[key]))
+    return described
+
+
+def to_rows(rows: Rows, columns: list[ColumnInfo], digits: int | None) -> list[Row]:
+    by_column = []
+    for column in columns:
+        values = rows[column.key]
+        stored = values.astype(object).where(values.notna(), None).tolist()
+        by_column.append([Cell(column, column.text(value, digits), value) for value in stored])
+    return [Row(list(cells)) for cells in zip(*by_column, strict=True)]

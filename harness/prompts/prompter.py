@@ -1,0 +1,78 @@
+"""A template, some shots and a prompt style, joined into the prompts of a cell."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+from harness.data.table import Labels, Rows
+from harness.engines.base import Prompt
+from harness.prompts.cells import ColumnInfo, to_rows
+from harness.prompts.template import Template
+from harness.prompts.tokens import Continuations, Tokens
+
+Style = Literal["plain", "chat", "turns"]
+
+
+@dataclass(frozen=True)
+class Wording:
+    """All that decides how rows read, whichever the shots."""
+
+    template: Template
+    question: str
+    labels: tuple[str, str]
+    columns: list[ColumnInfo]
+    digits: int | None
+    style: Style
+
+    @cached_property
+    def variables(self) -> dict[str, Any]:
+        labels = {"legitimate": self.labels[0], "fraud": self.labels[1]}
+        return {"question": self.question, "labels": labels, "columns": self.columns}
+
+    def examples(self, rows: Rows) -> list[tuple[str, str]]:
+        """Each row's text before and after its answer."""
+        cells = to_rows(rows, self.columns, self.digits)
+        return [self.template.example(self.variables, row) for row in cells]
+
+
+class Prompter:
+    """`sample` is any training rows. It shows how rows begin, so no test row shapes the prefix."""
+
+    def __init__(
+        self, wording: Wording, tokens: Tokens, shots: Rows, labels: Labels, sample: Rows
+    ) -> None:
+        self.wording, self.tokens = wording, tokens
+        self.shot_rows: list[int] = shots.index.tolist()
+        turns = [wording.template.intro(wording.variables)]
+        for (before, after), label in zip(wording.examples(shots), labels, strict=True):
+            if wording.style == "turns":
+                turns[-1] += before.rstrip()
+                turns += [wording.labels[label], ""]
+            else:
+                turns[-1] += before + wording.labels[label] + after
+        if wording.style == "plain":
+            start, head, self._closing = tokens.start, tokens.as_text(turns[0]), ""
+        else:  # a chat template writes its own BOS
+            start, (head, self._closing) = (), tokens.chat(turns)
+        self._continuations = Continuations(tokens, start, head, wording.labels)
+        self._continuations.share(self._endings(sample))
+
+    @property
+    def prefix_length(self) -> int:
+        return len(self._continuations.prefix)
+
+    def prompts(self, rows: Rows) -> list[Prompt]:
+        return self._continuations.prompts(self._endings(rows))
+
+    def text(self, row: Rows) -> str:
+        """What the ids of a single row's prompt spell."""
+        (ending,), (prompt,) = self._endings(row), self.prompts(row)
+        text = self._continuations.head + ending
+        return self.tokens.readable(text, self.wording.labels[0], prompt.labels[0])
+
+    def _endings(self, rows: Rows) -> list[str]:
+        plain = self.wording.style == "plain"
+        return [
+            self.tokens.as_text(before if plain else before.rstrip()) + self._closing
+            for before, _ in self.wording.examples(rows)
+        ]

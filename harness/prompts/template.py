@@ -1,0 +1,143 @@
+"""A sandboxed Jinja file with an `intro` block, written once, and an `example` block for a row."""
+
+import re
+import traceback
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from harness.errors import InputError, suggest
+from harness.files import TEMPLATES, read_text
+from harness.prompts.cells import ANSWER, MISSING, Row
+from harness.prompts.filters import FILTERS
+
+LONGEST_OUTPUT = 1_000_000  # characters from one block
+
+STARTER = """\
+{# Describe this template here, in one line. #}
+{#
+  intro is written once. It can use question, labels.fraud, labels.legitimate and columns.
+  example is written for each shot and for the row in question. It can also use row and answer.
+  One cell is row.amount; it has .name, .meaning, .value and .missing.
+  Filters: money, digits, time, level, json, item, markdown, latex.
+#}
+{% block intro %}
+{{ question }} Answer {{ labels.fraud }} for fraud and {{ labels.legitimate }} for legitimate.
+
+{% endblock %}
+
+{% block example %}
+{% for cell in row %}
+{{ cell.name }}: {{ cell }}
+{% endfor %}
+Answer: {{ answer }}
+
+{% endblock %}
+"""
+
+
+@cache
+def _compile(source: str) -> jinja2.Template:
+    environment = ImmutableSandboxedEnvironment(
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+        finalize=lambda value: MISSING if value is None else value,
+    )
+    environment.filters.update(FILTERS)
+    del environment.filters["random"], environment.globals["lipsum"]  # stored scores must repeat
+    return environment.from_string(source)
+
+
+@dataclass(frozen=True)
+class Template:
+    """It never holds a label: `answer` is a mark that is filled in, or cut at, afterwards."""
+
+    path: Path
+    source: str
+
+    @classmethod
+    def load(cls, name: str) -> "Template":
+        path = TEMPLATES.find(name)
+        template = cls(path, read_text(path))
+        try:
+            blocks = set(_compile(template.source).blocks)
+        except jinja2.TemplateSyntaxError as error:
+            raise InputError(f"{path}, line {error.lineno}: {error.message}") from None
+        if blocks and "example" not in blocks:
+            raise InputError(
+                f"{path} has no block 'example'. `harness template new` shows the form."
+            )
+        return template
+
+    @property
+    def name(self) -> str:
+        return self.path.stem
+
+    @property
+    def summary(self) -> str:
+        comment = re.match(r"\{#\s*(.*?)\s*(#\}|\n)", self.source)
+        return comment[1] if comment else ""
+
+    def intro(self, variables: dict[str, Any]) -> str:
+        return self._render("intro", variables) if "intro" in _compile(self.source).blocks else ""
+
+    def example(self, variables: dict[str, Any], row: Row) -> tuple[str, str]:
+        """The text before the answer and the text after it."""
+        before, *after = self._render("example", variables | {"row": row, "answer": ANSWER}).split(
+            ANSWER
+        )
+        if len(after) != 1:
+            raise InputError(
+                f"{self.path} must write {{{{ answer }}}} once for each row, where the label"
+                f" goes; it wrote it {len(after)} times."
+            )
+        return before, after[0]
+
+    def _render(self, block: str, variables: dict[str, Any]) -> str:
+        compiled = _compile(self.source)
+        try:
+            context = compiled.new_context(variables)
+            if compiled.blocks:
+                self._run_top_level(compiled, context)
+            pieces, length = [], 0
+            for piece in compiled.blocks.get(block, compiled.root_render_func)(context):
+                pieces.append(piece)
+                if (length := length + len(piece)) > LONGEST_OUTPUT:
+                    raise ValueError(f"it wrote over {LONGEST_OUTPUT:,} characters for one row")
+        except Exception as error:  # a template can raise whatever its expressions raise
+            raise InputError(self._explain(error, compiled, variables)) from None
+        return "".join(pieces)
+
+    @staticmethod
+    def _run_top_level(compiled: jinja2.Template, context: jinja2.runtime.Context) -> None:
+        """Run what stands outside the blocks, so that its macros and variables exist in them."""
+        blocks, context.blocks = context.blocks, {name: [_nothing] for name in compiled.blocks}
+        if loose := "".join(compiled.root_render_func(context)).strip():
+            raise ValueError(f"{loose[:40]!r} is outside the blocks; move it into intro or example")
+        context.blocks = blocks
+
+    def _explain(
+        self, error: Exception, compiled: jinja2.Template, variables: dict[str, Any]
+    ) -> str:
+        lines = [
+            compiled.get_corresponding_lineno(line)
+            for frame, line in traceback.walk_tb(error.__traceback__)
+            if frame.f_code.co_filename == "<template>"
+        ]
+        message = str(error)
+        if column := re.search(r"Row object' has no attribute '(.*)'", message):
+            keys = [info.key for info in variables["columns"]]
+            message = f"the row has no feature '{column[1]}'. {suggest(column[1], keys)}"
+        elif name := re.fullmatch(r"'(\w+)' is undefined", message):
+            message = f"{message}. {suggest(name[1], variables)}"
+        return f"{self.path}{f', line {lines[-1]}' if lines else ''}: {message}"
+
+
+def _nothing(context: jinja2.runtime.Context) -> Any:
+    yield ""
