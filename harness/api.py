@@ -1,0 +1,88 @@
+"""The Python API. It takes the command line's words and returns DataFrames."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from harness.data.simulator import simulate
+from harness.errors import InputError
+from harness.experiment.plan import Plan
+from harness.experiment.preview import preview
+from harness.experiment.request import make_request
+from harness.experiment.runner import run_plan, say_size
+from harness.report.lines import Line, filter_lines, read_lines
+from harness.report.results import METRICS, check_metrics, row_scores, summarise
+
+__all__ = ["export", "load", "run", "show_prompts", "simulate"]
+
+TaskLike = str | Path | pd.DataFrame
+
+
+def run(
+    task: TaskLike,
+    *,
+    metric: str | Sequence[str] | None = None,
+    dry_run: bool = False,
+    **options: Any,
+) -> pd.DataFrame:
+    """Score what is missing and return this run's table: a record for each line and metric.
+
+    `task` is a task's name or file, an experiment file, or a data file or DataFrame with `label`.
+    `attrs["out"]` is the run's folder, and `attrs["failed"]` counts the cells that failed.
+    With `dry_run`, nothing is scored or written, and there is a record of the work in each cell.
+    """
+    check_metrics(metrics := _metrics(metric))
+    plan = Plan(make_request(task, options))
+    if dry_run:
+        say_size(plan, plan.measure(exact=True))
+        return plan.describe()
+    with plan.writing():
+        run_plan(plan)
+        table = summarise(read_lines([plan.store.folder], plan.entries), metrics)
+    table.attrs["out"] = str(plan.store.folder)
+    table.attrs["failed"] = sum(entry.problem == "failed" for entry in plan.entries)
+    return table
+
+
+def load(
+    *folders: str | Path,
+    metric: str | Sequence[str] | None = None,
+    where: dict[str, Any] | None = None,
+) -> pd.DataFrame:
+    """The table of everything in these run folders, on the test rows that its lines share."""
+    return summarise(stored_lines(folders, where), _metrics(metric))
+
+
+def export(*folders: str | Path, where: dict[str, Any] | None = None) -> pd.DataFrame:
+    """The score and decision of every finished cell for each of its test rows."""
+    return pd.concat(row_scores(stored_lines(folders, where)), ignore_index=True)
+
+
+def show_prompts(
+    template: str | Path,
+    task: TaskLike,
+    *,
+    shots: int | str = 4,
+    seed: int = 0,
+    rows: Sequence[int] = (),
+    **options: Any,
+) -> list[dict[str, Any]]:
+    """The text and token ids that a run would give the model for these rows."""
+    request = make_request(task, options | {"template": template, "shots": shots})
+    return preview(request, seed, list(rows))
+
+
+def stored_lines(folders: Sequence[str | Path], where: dict[str, Any] | None) -> list[Line]:
+    if not folders:
+        raise InputError("Name at least one run folder.")
+    wanted = {
+        name: [str(value) for value in (values if isinstance(values, list | tuple) else [values])]
+        for name, values in (where or {}).items()
+    }
+    return filter_lines(read_lines(map(Path, folders)), wanted)
+
+
+def _metrics(metric: str | Sequence[str] | None) -> Sequence[str]:
+    return list(dict.fromkeys([metric] if isinstance(metric, str) else metric or METRICS))

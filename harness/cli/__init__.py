@@ -1,0 +1,29 @@
+"""The `harness` command. Each command parses, calls and prints; heavy imports wait until then."""
+
+import os
+import sys
+
+import typer
+
+from harness.cli import libraries, results, runs
+from harness.errors import HarnessError, InputError
+
+app = typer.Typer(
+    help="Compare ways of detecting fraud in a table, on the same rows. Start with: harness demo",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.add_typer(runs.app)
+app.add_typer(results.app)
+app.add_typer(libraries.templates, name="template")
+app.add_typer(libraries.tasks, name="task")
+
+
+def main() -> None:
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    try:
+        app(prog_name="harness")
+    except HarnessError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,0 +1,83 @@
+"""The commands that read a run's folder: table and export."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import harness
+from harness.cli.options import Metrics, TableFormat, listed, pairs
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+app = typer.Typer()
+
+Folders = Annotated[list[Path], typer.Argument(metavar="DIR...", help="Run folders.")]
+Where = Annotated[
+    list[str] | None,
+    typer.Option(metavar="FIELD=VALUE", help="Keep only such lines: method=llm. Repeats."),
+]
+Fields = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="FIELD,FIELD", help="Of task, method, template, model, variant, shots, metric."
+    ),
+]
+
+
+@app.command(epilog="Example: harness table runs/demo --metric recall --format markdown")
+def table(
+    folders: Folders,
+    metric: Metrics = None,
+    format: TableFormat = "terminal",
+    rows: Fields = None,
+    cols: Fields = None,
+    where: Where = None,
+) -> None:
+    """Print the results in run folders: methods down, shot counts across."""
+    down, across = listed(rows), listed(cols)
+    metrics = listed(metric) if "metric" in down + across else chosen_metrics(metric, format)
+    records = harness.load(*folders, metric=metrics, where=_conditions(where))
+    print_records(records, format, down, across)
+
+
+@app.command(epilog="Example: harness export runs/demo > scores.csv")
+def export(folders: Folders, where: Where = None) -> None:
+    """Print the score and decision for each test row, as CSV."""
+    from harness.api import stored_lines
+    from harness.report.formats import write_csv
+    from harness.report.results import row_scores
+
+    write_csv(row_scores(stored_lines(folders, _conditions(where))), sys.stdout)
+
+
+def chosen_metrics(metric: list[str] | None, format: str) -> list[str]:
+    """Empty for all of them."""
+    return listed(metric) or ([] if format in ("json", "csv") else ["roc_auc"])
+
+
+def print_records(
+    records: "pd.DataFrame", format: str, rows: Sequence[str] = (), columns: Sequence[str] = ()
+) -> None:
+    from harness.report import formats, layout
+
+    if format == "json":
+        formats.write_json(records, sys.stdout)
+    elif format == "csv":
+        formats.write_csv([records], sys.stdout)
+    else:
+        is_plan = "metric" not in records
+        for grid in (
+            [layout.arrange_plan(records)] if is_plan else layout.arrange(records, rows, columns)
+        ):
+            formats.GRID_WRITERS[format](grid, sys.stdout)
+
+
+def _conditions(where: list[str] | None) -> dict[str, list[str]]:
+    return {
+        name: values if name == "variant" else listed(values)
+        for name, values in pairs(where, "--where").items()
+    }

@@ -1,0 +1,71 @@
+"""The commands that score: demo, zero-shot, few-shot and run."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import harness
+from harness.cli.options import (
+    DATA,
+    GRID,
+    METHODS,
+    MODEL,
+    SHOTS,
+    Metrics,
+    TableFormat,
+    TaskName,
+    with_options,
+)
+from harness.cli.results import chosen_metrics, print_records
+
+app = typer.Typer()
+
+DEMO_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+DryRun = Annotated[
+    bool, typer.Option("--dry-run", help="Count cells and tokens, and say what will not fit.")
+]
+
+
+@app.command(epilog="Example: harness demo")
+def demo(out: Annotated[Path, typer.Option(help="The run's folder.")] = Path("runs/demo")) -> None:
+    """Compare a small LLM with trees on simulated transactions. Needs no files."""
+    run("simulated", model=DEMO_MODEL, shots=[0, 4, 16], seeds=2, test_rows=64, out=out)
+
+
+def run(
+    task: TaskName,
+    dry_run: DryRun = False,
+    metric: Metrics = None,
+    format: TableFormat = "terminal",
+    **options: Any,
+) -> None:
+    """Run any methods on a task, or the grid in an experiment file."""
+    records = harness.run(task, metric=chosen_metrics(metric, format), dry_run=dry_run, **options)
+    print_records(records, format)
+    if not dry_run:
+        print(f"Stored in {records.attrs['out']}. See also: harness table --help", file=sys.stderr)
+        raise typer.Exit(1 if records.attrs["failed"] else 0)
+
+
+def _zero_shot(task: str, **options: Any) -> None:
+    options.setdefault("seeds", 1)
+    run(task, method="llm", shots=0, **options)
+
+
+_zero_shot.__wrapped__ = run  # type: ignore[attr-defined]  # its signature
+
+app.command(
+    "zero-shot",
+    help="Score the LLM under each template, with no labelled examples.",
+    epilog="Example: harness zero-shot simulated -t markdown -t json --test-rows 200",
+)(with_options(Grid=GRID, Data=DATA, Model=MODEL)(_zero_shot))
+app.command(
+    "few-shot",
+    help="Score the LLM under each template, and the trees on the same shots.",
+    epilog="Example: harness few-shot paysim --data paysim.csv -k 0,4,16,64 --test-rows 256",
+)(with_options(Grid=SHOTS | GRID, Data=DATA, Model=MODEL)(run))
+app.command("run", epilog="Example: harness run simulated -m lightgbm -m xgboost -k 16,all")(
+    with_options(Grid=METHODS | SHOTS | GRID, Data=DATA, Model=MODEL)(run)
+)

@@ -1,0 +1,62 @@
+"""Messages and progress, on standard error."""
+
+import time
+from datetime import timedelta
+from types import TracebackType
+from typing import Self
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+_SECONDS_BETWEEN_LINES = 15
+
+
+def say(message: str) -> None:
+    Console(stderr=True).print(message, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+class Meter:
+    """A bar in a terminal; elsewhere a line now and then."""
+
+    def __init__(self, effort: float) -> None:
+        self._total, self._done, self._label = effort, 0.0, ""
+        self._began = self._said = time.monotonic()
+        console = Console(stderr=True)
+        self._bar = Progress(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(),
+            TaskProgressColumn(),
+            TextColumn("{task.fields[left]}"),
+            console=console,
+            transient=True,
+            redirect_stdout=False,
+            refresh_per_second=2,
+            disable=not console.is_terminal,
+        )
+        self._task = self._bar.add_task("", total=effort, left="")
+
+    def __enter__(self) -> Self:
+        self._bar.start()
+        return self
+
+    def __exit__(self, *_: type[BaseException] | BaseException | TracebackType | None) -> None:
+        if not self._bar.disable:
+            self._bar.stop()
+
+    def begin(self, label: str) -> None:
+        self._label = label
+        self._bar.update(self._task, description=label)
+
+    def restart_clock(self) -> None:
+        """After a wait that says nothing of the work ahead, such as a download."""
+        self._total, self._done, self._began = self._total - self._done, 0.0, time.monotonic()
+
+    def advance(self, effort: float) -> None:
+        self._done += effort
+        now = time.monotonic()
+        seconds = (now - self._began) * max(0, self._total - self._done) / self._done
+        left = f"about {timedelta(seconds=round(seconds))} left"
+        self._bar.update(self._task, advance=effort, left=left)
+        if self._bar.disable and now - self._said > _SECONDS_BETWEEN_LINES:
+            self._said = now
+            say(f"{self._bar.tasks[0].percentage:3.0f}%, {left}: {self._label}")

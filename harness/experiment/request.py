@@ -1,0 +1,170 @@
+"""What a user asks for. The command line, experiment files and `harness.run` share these words."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+import pandas as pd
+from pydantic import AfterValidator, AliasChoices, BeforeValidator, ConfigDict, Field, InstanceOf
+
+from harness.data.sources import is_data_file
+from harness.data.task import SplitKind, Task, load_task, merged
+from harness.errors import InputError
+from harness.files import TASKS, Strict, read_yaml, validate
+
+PAPER_TEMPLATES = ["list", "text", "markdown"]
+TREES = ["random-forest", "xgboost", "lightgbm"]
+
+Item = TypeVar("Item")
+
+
+def _as_list(value: Any) -> Any:
+    return list(value) if isinstance(value, list | tuple | range) else [value]
+
+
+def _split_commas(value: Any) -> Any:
+    return [part.strip() for item in _as_list(value) for part in str(item).split(",")]
+
+
+def _count(value: Any) -> Any:
+    if value != "all" and not str(value).isdecimal():
+        raise ValueError("give a whole number or 'all'")
+    return value if value == "all" else int(value)
+
+
+def _even(shots: int | str) -> int | str:
+    if isinstance(shots, int) and shots % 2:
+        raise ValueError("half of the shots come from each class, so give an even number")
+    return shots
+
+
+def _some_rows(rows: int | str) -> int | str:
+    if isinstance(rows, int) and rows < 2:
+        raise ValueError("give at least 2 rows, one for each class")
+    return rows
+
+
+def _parse_json(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _parse_json(item) for key, item in value.items()}
+    try:
+        return json.loads(value) if isinstance(value, str) else value
+    except ValueError:
+        return value
+
+
+def _path_as_text(value: Any) -> Any:
+    return str(value) if isinstance(value, Path) else value
+
+
+Name = Annotated[str, BeforeValidator(_path_as_text)]
+Several = Annotated[list[Item], BeforeValidator(_as_list)]
+Count = Annotated[int | Literal["all"], BeforeValidator(_count)]
+RowCount = Annotated[Count, AfterValidator(_some_rows)]
+Shots = Annotated[list[Annotated[Count, AfterValidator(_even)]], BeforeValidator(_split_commas)]
+
+
+class Request(Strict):
+    model_config = ConfigDict(protected_namespaces=())
+
+    task: Name | None = None
+    data: InstanceOf[pd.DataFrame] | Path | None = None
+    label: str | None = None
+    positive: str | None = None
+    time: str | None = None
+    amount: str | None = None
+    entity: Several[str] | None = None
+    drop: Several[str] | None = None
+    base_rate: float | None = Field(default=None, gt=0, lt=1)
+    split: SplitKind | None = None
+
+    method: Several[str] = Field(
+        default=["llm", *TREES], min_length=1, validation_alias=AliasChoices("method", "methods")
+    )
+    template: Several[Name] = Field(
+        default=PAPER_TEMPLATES,
+        min_length=1,
+        validation_alias=AliasChoices("template", "templates"),
+    )
+    shots: Shots = Field(default=[4, 16, 64], min_length=1)
+    seeds: int = Field(default=3, ge=1)
+    test_rows: RowCount | None = None
+    train_rows: RowCount = "all"
+    set: dict[str, Several[Any]] = Field(default_factory=dict)
+
+    # Short for set: {llm.model: ...} and so on.
+    model: Several[Name] | None = None
+    backend: str | None = None
+    dtype: str | None = None
+    url: str | None = None
+    overflow: str | None = None
+    select: str | None = None
+    columns: int | None = None
+
+    engine: Annotated[dict[str, Any], BeforeValidator(_parse_json)] = Field(default_factory=dict)
+    out: Path | None = None
+
+    def settings_for(self, learner: str) -> dict[str, list[Any]]:
+        """The values to try for each of a learner's parameters."""
+        grid = {}
+        if learner == "llm":
+            short = {"model", "backend", "dtype", "url", "overflow", "select", "columns"}
+            grid = {
+                k: _as_list(v) for k, v in self.model_dump(include=short, exclude_none=True).items()
+            }
+        for name, values in self.set.items():
+            owner, _, parameter = name.partition(".")
+            if owner == learner:
+                grid[parameter] = grid.get(parameter, []) + values
+        return grid
+
+    def resolve_task(self) -> tuple[Task, Path | pd.DataFrame | None]:
+        shared = {"label", "positive", "time", "amount", "drop", "base_rate"}
+        changes = self.model_dump(include=shared, exclude_none=True)
+        if self.entity:
+            changes["accounts"] = self.entity
+        if self.split:
+            changes["split"] = {"kind": self.split}
+        if self.task and not is_data_file(Path(self.task)):
+            return load_task(self.task, changes), self.data
+        if (self.task is None) == (self.data is None):
+            raise InputError("Name either a task, or one table with its --label.")
+        if not self.label:
+            raise InputError(f"Name the label column of {self.task or 'the table'} with --label.")
+        own = {
+            "name": Path(self.task).name.partition(".")[0] if self.task else "table",
+            "split": {"kind": "time" if self.time else "stratified"},
+        }
+        return validate(Task, merged(own, changes), "The options"), Path(
+            self.task
+        ) if self.task else self.data
+
+
+def make_request(task: str | Path | pd.DataFrame, options: dict[str, Any]) -> Request:
+    """`task` may be an experiment file, whose values `options` override."""
+    if isinstance(task, pd.DataFrame):
+        return validate(Request, options | {"data": task}, "The options")
+    path = Path(task)
+    could_be_experiment = str(task) not in TASKS.all() and path.suffix in (".yaml", ".yml")
+    if not could_be_experiment or "task" not in (values := read_yaml(path)):
+        return validate(Request, options | {"task": task}, "The options")
+    stored = validate(Request, values, str(path))
+    given = validate(Request, options, "The options")
+    changes = {name: getattr(given, name) for name in given.model_fields_set}
+    changes |= {"set": stored.set | given.set, "engine": stored.engine | given.engine}
+    return stored.model_copy(update=_paths_from(path.parent, stored) | changes)
+
+
+def _paths_from(folder: Path, request: Request) -> dict[str, Any]:
+    """Paths in an experiment file start from its folder."""
+
+    def beside(name: str) -> str:
+        return str(folder / name) if (folder / name).exists() else name
+
+    return {
+        "task": request.task and beside(request.task),
+        "template": [beside(name) for name in request.template],
+        "model": request.model and [beside(name) for name in request.model],
+        "data": folder / request.data.expanduser() if isinstance(request.data, Path) else None,
+        "out": request.out and folder / request.out.expanduser(),
+    }

@@ -1,0 +1,81 @@
+"""Running a plan. Only this process writes the store."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from itertools import groupby
+
+from harness.errors import CellError, InputError
+from harness.experiment.job import execute, execute_whole
+from harness.experiment.plan import Plan, Work
+from harness.experiment.progress import Meter, say
+from harness.process import Helper
+from harness.store.folder import StoreError
+from harness.store.records import Fit
+
+
+def run_plan(plan: Plan) -> None:
+    """Call it while `plan.writing()`."""
+    bench, store, left = plan.bench, plan.store, plan.measure()
+    say_size(plan, left)
+    if outdated := store.announce(bench.task.name, bench.record, bench.split.test, plan.entries):
+        say(
+            f"{outdated} earlier cells in {store.folder} had other data, templates or models and"
+            " leave its table. Their scores are kept for the command that made them."
+        )
+    with closing(bench.engines), Meter(sum(work.effort for work in left)) as meter:
+        for engine, group in groupby(left, key=lambda work: work.cell.engine):
+            # torch and the tree libraries each bring an OpenMP; on macOS the two crash together.
+            with closing(Helper("tree")) as trees:
+                for number, work in enumerate(group):
+                    with _failure_recorded(plan, work):
+                        if engine and number == 0:
+                            dtype = "" if engine.dtype == "auto" else f" in {engine.dtype}"
+                            how = bench.engines.get(engine).description
+                            say(f"{work.cell.model} runs{dtype} with {how}.")
+                            meter.restart_clock()
+                        meter.begin(work.label)
+                        _run_cell(plan, work, trees, meter)
+
+
+@contextmanager
+def _failure_recorded(plan: Plan, work: Work) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, StoreError):
+        raise
+    except Exception as error:  # whatever a library raises, the other cells go on
+        kind = "" if isinstance(error, CellError) else f"{type(error).__name__}: "
+        reason = kind + str(error).strip().partition("\n")[0]
+        say(f"Failed: {work.label}: {reason}")
+        work.fail(reason)
+        plan.store.update(work.entries)
+
+
+def say_size(plan: Plan, left: list[Work]) -> None:
+    say("\n".join(plan.bench.describe()))
+    tokens = sum(work.computed_tokens for work in left)
+    amount = f"{sum(work.rows for work in left):,} rows to score" + f", about {tokens:,} tokens" * (
+        tokens > 0
+    )
+    failed = sum(entry.problem == "failed" for entry in plan.entries)
+    say(
+        f"{len(plan.entries)} cells: "
+        + (f"{len(left)} to run, {amount}" if left else "nothing to run")
+        + (f"; {failed} cannot run." if failed else ".")
+    )
+
+
+def _run_cell(plan: Plan, work: Work, trees: Helper, meter: Meter) -> None:
+    store = plan.store
+    fit = store.fit(work.key)
+    job = plan.bench.job(work.cell), store.scores(work.key), fit is not None
+    results = execute(*job) if work.cell.engine else trees.call(execute_whole, *job)
+    with store.scoring(work.key) as add:
+        for result in results:
+            if isinstance(result, Fit):
+                recipe, own = plan.bench.made_from(work.cell)
+                fit = result.model_copy(update={"made_from": recipe | own})
+                store.put_fit(work.key, fit)
+            else:
+                add(result)
+                meter.advance(work.effort * len(result) / work.rows / (fit.members if fit else 1))

@@ -1,0 +1,1 @@
+"""The learners and views. Each is listed in registry.py."""

@@ -1,0 +1,185 @@
+"""Random forest, XGBoost and LightGBM, with settings that scale from four rows to millions.
+
+With their own defaults LightGBM cannot split fewer than 40 rows, nor XGBoost fewer than 8.
+"""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from importlib import import_module, metadata
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from harness.data.table import Labels, Rows
+from harness.data.task import Task
+from harness.files import Strict
+from harness.methods.step import Context, Learner, Scores
+
+Matrix = NDArray[np.float32]
+
+_FEW_ROWS = 500  # up to here, random cuts and column samples generalise better than the best cut
+_MOST_ROUNDS = 1000
+_PATIENCE = 30
+_MOST_FOREST_ROWS = 200_000
+
+
+class TreeSettings(Strict):
+    defaults: Literal["scaled", "library"] = "scaled"
+    n_estimators: int | None = Field(default=None, ge=1)
+    max_depth: int | None = Field(default=None, ge=1)
+
+
+class ForestSettings(TreeSettings):
+    min_samples_leaf: int | None = Field(default=None, ge=1)
+    max_features: float | None = Field(default=None, gt=0, le=1)
+
+
+class BoostingSettings(TreeSettings):
+    learning_rate: float | None = Field(default=None, gt=0)
+    min_child_weight: float | None = Field(default=None, ge=0)
+    colsample_bytree: float | None = Field(default=None, gt=0, le=1)
+    reg_lambda: float | None = Field(default=None, ge=0)
+
+
+class LightGbmSettings(BoostingSettings):
+    num_leaves: int | None = Field(default=None, ge=2)
+    min_child_samples: int | None = Field(default=None, ge=1)
+    extra_trees: bool | None = None
+
+
+class Trees(Learner):
+    module: ClassVar[str]
+    distribution: ClassVar[str]
+
+    def identity(self, task: Task) -> Any:
+        return [super().identity(task), _installed_version(self.distribution)]
+
+    def load(self, context: Context) -> None:
+        import_module(self.module)
+
+    def fit(self, rows: Rows, labels: Labels, context: Context) -> None:
+        scaled = self.settings.defaults == "scaled"
+        held = context.validation if scaled else None
+        parameters = {
+            **(self.scaled(len(rows), stops_early=held is not None) if scaled else {}),
+            **self.settings.model_dump(exclude={"defaults"}, exclude_none=True),
+            "random_state": context.seed,
+        }
+        stopping = [(held.rows.to_numpy(), held.labels)] if held else []
+        self.model = self.train(rows.to_numpy(), labels, parameters, stopping)
+
+    def apply(self, rows: Rows, context: Context, member: int = 0) -> Iterator[Scores]:
+        yield Scores(rows.index.to_numpy(), np.asarray(self.log_odds(rows.to_numpy()), np.float64))
+
+    @abstractmethod
+    def scaled(self, rows: int, *, stops_early: bool) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def train(
+        self, matrix: Matrix, labels: Labels, parameters: dict[str, Any], stopping: list[Any]
+    ) -> Any: ...
+
+    @abstractmethod
+    def log_odds(self, matrix: Matrix) -> Any: ...
+
+
+class RandomForest(Trees):
+    Settings = ForestSettings
+    module, distribution = "sklearn.ensemble", "scikit-learn"
+
+    def scaled(self, rows: int, *, stops_early: bool) -> dict[str, Any]:
+        # A bootstrap of four rows often holds one class only.
+        return {"n_estimators": 200, "bootstrap": rows > 8}
+
+    def train(
+        self, matrix: Matrix, labels: Labels, parameters: dict[str, Any], stopping: list[Any]
+    ) -> Any:
+        from sklearn.ensemble import RandomForestClassifier
+
+        legitimate = np.flatnonzero(labels == 0)
+        if stopping and len(legitimate) > _MOST_FOREST_ROWS:  # calibration undoes the sampling
+            random = np.random.default_rng(parameters["random_state"])
+            kept = labels == 1
+            kept[random.choice(legitimate, _MOST_FOREST_ROWS, replace=False)] = True
+            matrix, labels = matrix[kept], labels[kept]
+            self.notes.append(f"trained on every fraud and {_MOST_FOREST_ROWS:,} legitimate rows")
+        jobs = -1 if len(labels) > _FEW_ROWS else 1
+        return RandomForestClassifier(n_jobs=jobs, **parameters).fit(matrix, labels)
+
+    def log_odds(self, matrix: Matrix) -> Any:
+        # Threads add up the trees in any order; rounding makes the sums repeat.
+        votes = self.model.set_params(n_jobs=-1).predict_proba(matrix)[:, 1].round(10)
+        half_a_vote = 0.5 / self.model.n_estimators
+        return np.log((votes + half_a_vote) / (1 - votes + half_a_vote))
+
+
+class XGBoost(Trees):
+    Settings = BoostingSettings
+    module = distribution = "xgboost"
+
+    def scaled(self, rows: int, *, stops_early: bool) -> dict[str, Any]:
+        shared = {"learning_rate": 0.1, "n_estimators": _MOST_ROUNDS if stops_early else 100}
+        if rows > _FEW_ROWS:
+            return shared
+        # The exact method cuts half way between two rows, where histograms cut at one of them.
+        return shared | {"min_child_weight": 0, "tree_method": "exact", "colsample_bynode": 0.3}
+
+    def train(
+        self, matrix: Matrix, labels: Labels, parameters: dict[str, Any], stopping: list[Any]
+    ) -> Any:
+        from xgboost import XGBClassifier
+
+        model = XGBClassifier(early_stopping_rounds=_PATIENCE if stopping else None, **parameters)
+        return model.fit(matrix, labels, eval_set=stopping or None, verbose=False)
+
+    def log_odds(self, matrix: Matrix) -> Any:
+        return self.model.predict(matrix, output_margin=True)
+
+
+class LightGbm(Trees):
+    Settings = LightGbmSettings
+    module = distribution = "lightgbm"
+
+    def scaled(self, rows: int, *, stops_early: bool) -> dict[str, Any]:
+        # Without an L2 term, a leaf of rare frauds takes a huge step and the model never recovers.
+        shared = {"n_estimators": _MOST_ROUNDS if stops_early else 100, "reg_lambda": 1.0}
+        if rows > _FEW_ROWS:
+            return shared
+        return shared | {"min_child_samples": 1, "min_data_in_bin": 1, "extra_trees": True}
+
+    def train(
+        self, matrix: Matrix, labels: Labels, parameters: dict[str, Any], stopping: list[Any]
+    ) -> Any:
+        import lightgbm
+
+        parameters = dict(parameters)
+        rounds = parameters.pop("n_estimators", 100)
+        fixed = {
+            "objective": "binary",
+            "verbose": -1,
+            "deterministic": True,
+            "force_row_wise": True,
+        }
+        data = lightgbm.Dataset(matrix, labels)
+        return lightgbm.train(
+            fixed | parameters,
+            data,
+            rounds,
+            valid_sets=[data.create_valid(*held) for held in stopping],
+            callbacks=[lightgbm.early_stopping(_PATIENCE, verbose=False)] if stopping else [],
+        )
+
+    def log_odds(self, matrix: Matrix) -> Any:
+        return self.model.predict(matrix, raw_score=True)
+
+
+def _installed_version(distribution: str) -> str:
+    """Read without importing the library, which must stay out of the process that has torch."""
+    found = (
+        d
+        for name in (distribution, f"{distribution}-cpu")
+        for d in metadata.distributions(name=name)
+    )
+    return next((d.version for d in found), "")

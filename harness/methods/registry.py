@@ -1,0 +1,32 @@
+"""The names of the learners and views."""
+
+from harness.errors import InputError, suggest
+from harness.methods.learners import llm, trees
+from harness.methods.step import Learner, View
+from harness.methods.views import raw
+
+LEARNERS: dict[str, type[Learner]] = {
+    "llm": llm.PromptedLlm,
+    "random-forest": trees.RandomForest,
+    "xgboost": trees.XGBoost,
+    "lightgbm": trees.LightGbm,
+}
+VIEWS: dict[str, type[View]] = {
+    "raw": raw.Raw,
+}
+
+
+def parse_method(method: str) -> tuple[str, tuple[str, ...]]:
+    """`LEARNER` or `LEARNER:VIEW+VIEW`. A learner that reads text has no views."""
+    learner, _, listed = method.partition(":")
+    if learner not in LEARNERS:
+        raise InputError(f"There is no method '{learner}'. {suggest(learner, LEARNERS)}")
+    if issubclass(LEARNERS[learner], llm.PromptedLlm):
+        if listed:
+            raise InputError(f"'{learner}' reads text, so it takes no view. Write -m {learner}.")
+        return learner, ()
+    views = tuple(dict.fromkeys((listed or "raw").split("+")))
+    for view in views:
+        if view not in VIEWS:
+            raise InputError(f"There is no view '{view}'. {suggest(view, VIEWS)}")
+    return learner, views

@@ -1,0 +1,1 @@
+"""Steps that turn rows into a matrix."""

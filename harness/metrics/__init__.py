@@ -1,0 +1,1 @@
+"""Weighted metrics, their intervals, and decisions by rewards."""

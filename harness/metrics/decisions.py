@@ -1,0 +1,36 @@
+"""From scores to pass or flag."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from harness.data.table import Labels
+from harness.data.task import Rewards
+from harness.store.records import Fit
+
+Floats = NDArray[np.float64]
+
+
+def logit(probability: float) -> float:
+    return math.log(probability / (1 - probability))
+
+
+def threshold(rewards: Rewards) -> float:
+    """The probability of fraud above which flagging pays more than passing."""
+    alarm, miss = rewards.passed - rewards.false_alarm, rewards.caught - rewards.missed
+    return alarm / (alarm + miss)
+
+
+def decide(scores: Floats, fit: Fit, base_rate: float, rewards: Rewards) -> NDArray[np.bool_]:
+    return fit.slope * scores + fit.intercept + logit(base_rate) > logit(threshold(rewards))
+
+
+def calibrate(scores: Floats, labels: Labels) -> tuple[float, float]:
+    """Platt scaling, less the log-odds of these rows' own rate, so that it serves any base rate."""
+    from sklearn.linear_model import LogisticRegression
+
+    centre, spread = scores.mean(), scores.std() or 1.0
+    model = LogisticRegression(C=10, tol=1e-8).fit(((scores - centre) / spread)[:, None], labels)
+    slope = float(model.coef_[0, 0] / spread)
+    return slope, float(model.intercept_[0] - slope * centre - logit(float(labels.mean())))

@@ -1,0 +1,1 @@
+"""Tables and exports, computed from the store and never from a model."""

@@ -1,0 +1,84 @@
+"""Writing tables out. In every format, users' text stays text."""
+
+import json
+import re
+from collections.abc import Callable, Iterable
+from typing import TextIO
+
+import pandas as pd
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from harness.prompts.cells import one_line
+from harness.prompts.filters import latex
+from harness.report.layout import Grid
+
+_WIDTH_IN_A_FILE = 400
+_LATEX_TEXT = str.maketrans(
+    {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}"}
+)
+
+
+def write_terminal(grid: Grid, out: TextIO) -> None:
+    width = None if out.isatty() else _WIDTH_IN_A_FILE
+    console = Console(file=out, width=width, markup=False, highlight=False, emoji=False)
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for name in grid.header:
+        table.add_column(one_line(name), overflow="fold")
+    for row in grid.rows:
+        table.add_row(*map(one_line, row))
+    console.print(one_line(grid.title), style="bold")
+    console.print(table)
+    console.print(*map(one_line, grid.notes), "", sep="\n", soft_wrap=True)
+
+
+def write_markdown(grid: Grid, out: TextIO) -> None:
+    def text(words: str) -> str:
+        return re.sub(r"[\\`*|<>&~$]|(?<!\w)_|_(?!\w)|\](?=[(\[])", r"\\\g<0>", one_line(words))
+
+    rows = [grid.header, ["---"] * len(grid.header), *grid.rows]
+    table = "\n".join(f"| {' | '.join(map(text, row))} |" for row in rows)
+    title = [f"**{text(grid.title)}**"] * bool(grid.title)
+    print(*title, table, *map(text, grid.notes), sep="\n\n", end="\n\n", file=out)
+
+
+def write_latex(grid: Grid, out: TextIO) -> None:
+    def text(words: str) -> str:
+        return latex(one_line(words)).translate(_LATEX_TEXT)
+
+    header, *rows = (" & ".join(map(text, row)) + r" \\" for row in [grid.header, *grid.rows])
+    print(
+        r"\begin{table}",
+        r"\centering\small",
+        rf"\caption{{{text(' '.join([grid.title + '.', *grid.notes]))}}}",
+        rf"\begin{{tabular}}{{{'l' * grid.labels}{'r' * (len(grid.header) - grid.labels)}}}",
+        *(r"\hline", header, r"\hline", *rows, r"\hline"),
+        r"\end{tabular}",
+        r"\end{table}",
+        sep="\n",
+        file=out,
+    )
+
+
+GRID_WRITERS: dict[str, Callable[[Grid, TextIO], None]] = {
+    "terminal": write_terminal,
+    "markdown": write_markdown,
+    "latex": write_latex,
+}
+
+
+def write_json(records: pd.DataFrame, out: TextIO) -> None:
+    plain = records.astype(object).where(records.notna(), None).to_dict("records")
+    print(json.dumps(plain, indent=1), file=out)
+
+
+def write_csv(frames: Iterable[pd.DataFrame], out: TextIO) -> None:
+    """An apostrophe keeps a spreadsheet from running text that looks like a formula."""
+    for number, frame in enumerate(frames):
+        text = frame.loc[:, frame.dtypes == "str"]
+        guarded = {
+            name: text[name].str.replace(r"^([=+\-@\t\r])", r"'\1", regex=True)
+            for name in text.columns
+        }
+        frame.assign(**guarded).to_csv(out, index=False, header=number == 0, lineterminator="\n")

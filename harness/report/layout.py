@@ -1,0 +1,132 @@
+"""Result records, arranged in rows and columns for people to read."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from harness.errors import InputError, suggest
+from harness.prompts.cells import significant
+from harness.report.lines import shown
+from harness.report.results import SEPARATOR
+from harness.store.records import NAMES
+
+FIELDS = (*NAMES, "metric")
+
+
+@dataclass(frozen=True)
+class Grid:
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+    labels: int  # how many columns name a row
+    notes: list[str]
+
+
+def arrange(records: pd.DataFrame, rows: Sequence[str], columns: Sequence[str]) -> Iterator[Grid]:
+    """Fields that are named nowhere still tell rows apart. Tasks and metrics get a grid each."""
+    for name in (*rows, *columns):
+        if name not in FIELDS:
+            raise InputError(f"A table has no field '{name}'. {suggest(name, FIELDS)}")
+    if both := set(rows) & set(columns):
+        raise InputError(f"'{min(both)}' can be in --rows or in --cols, not in both.")
+    if not columns:
+        columns = [next((f for f in ("shots", "metric", *NAMES) if f not in rows), "")]
+    bases = records.attrs["basis"]
+    records = records.assign(**{name: records[name].map(shown) for name in FIELDS})
+    apart = [name for name in ("task", "metric") if name not in (*rows, *columns)]
+    for _, part in records.groupby(apart, sort=False) if apart else [((), records)]:
+        free = [name for name in NAMES if name not in (*rows, *columns, *apart)]
+        varying = [
+            n for n in free if part[n].nunique() > 1 and not (n == "model" and _is_single(part[n]))
+        ]
+        down = [
+            *rows,
+            *(name for name in free if name in varying or (name == "method" and not rows)),
+        ]
+        fixed = [
+            f"{name} {part[name].max()}" for name in free if name not in down and part[name].max()
+        ]
+        title = ", ".join([*(part[name].iloc[0] for name in apart), *fixed])
+        yield _grid(title, part, down, [name for name in columns if name], bases)
+
+
+def arrange_plan(cells: pd.DataFrame) -> Grid:
+    """A dry run's cells, added up over seeds."""
+    cells = cells.assign(**{name: cells[name].map(shown) for name in NAMES})
+    names = [
+        name
+        for name in NAMES[1:]
+        if cells[name].any() and (name != "model" or not _is_single(cells[name]))
+    ]
+    counts = {
+        "seed": "size",
+        "rows": "sum",
+        "prompt_tokens": "sum",
+        "computed_tokens": "sum",
+        "longest_prompt": "max",
+    }
+    lines = (
+        cells.groupby([*names, "status"], sort=False).agg(counts).map("{:,}".format).reset_index()
+    )
+    header = [name.replace("seed", "cells").replace("_", " ") for name in lines.columns]
+    stopped = cells[cells["status"] == "cannot run"].sort_values("longest_prompt", kind="stable")
+    notes = [
+        f"{' '.join(filter(None, (cell[name] for name in names)))} shots: {cell['note']}"
+        for cell in stopped.drop_duplicates(names, keep="last").to_dict("records")
+    ]
+    title = f"{cells['task'].iloc[0]}, {len(cells)} cells"
+    return Grid(title, header, lines.to_numpy().tolist(), len(names) + 1, notes)
+
+
+def _is_single(models: pd.Series) -> bool:
+    """One model beside methods that have none goes in the title, not in a column."""
+    return models[models != ""].nunique() == 1
+
+
+def _grid(
+    title: str, part: pd.DataFrame, down: list[str], across: list[str], bases: dict[str, str]
+) -> Grid:
+    footnotes: dict[str, int] = {}
+    cells: dict[tuple[str, ...], dict[tuple[str, ...], str]] = {}
+    records = part.to_dict("records")
+    own_notes = [r["note"].removeprefix(bases[r["task"]]).removeprefix(SEPARATOR) for r in records]
+    common = own_notes[0] if len(set(own_notes)) == 1 else ""
+    for record, note in zip(records, own_notes, strict=True):
+        text = _figure(record)
+        if note != common and record["status"] != "not applicable":
+            text += f" ({footnotes.setdefault(note, len(footnotes) + 1)})"
+        row, column = (tuple(record[name] for name in names) for names in (down, across))
+        cells.setdefault(row, {})[column] = text
+    columns = list(dict.fromkeys(column for row in cells.values() for column in row))
+    if across == ["shots"]:
+        columns.sort(key=lambda column: float(column[0].replace("all", "inf")))
+    heads = [
+        " ".join(
+            f"{v} shots" if name == "shots" and v != "all" else v
+            for name, v in zip(across, c, strict=True)
+        )
+        for c in columns
+    ]
+    counts = sorted(set(part["seeds"]) - {0}) or [0]
+    seeds = f"{counts[0]}{f' to {counts[-1]}' * (len(counts) > 1)} seed{'s' * (counts[-1] != 1)}"
+    notes = [f"{task}: {bases[task]}." for task in part["task"].unique()]
+    notes.append(f"Means of {seeds}, with 95% intervals.")
+    notes += [common] * bool(common) + [f"({number}) {note}" for note, number in footnotes.items()]
+    body = [[*row, *(found.get(column, "") for column in columns)] for row, found in cells.items()]
+    return Grid(title, [*down, *(head.strip() or "-" for head in heads)], body, len(down), notes)
+
+
+def _figure(record: dict[Any, Any]) -> str:
+    if pd.isna(record["low"]):
+        return str(record["status"])
+    cost = record["metric"].endswith("_per_row")
+
+    def number(value: float) -> str:
+        return (
+            significant(value, 3, whole=True) if cost or 0 < abs(value) < 0.001 else f"{value:.3f}"
+        )
+
+    value = record["status"] if pd.isna(record["value"]) else number(record["value"])
+    return f"{value} [{number(record['low'])},{number(record['high'])}]"

@@ -1,0 +1,109 @@
+"""Stored cells, gathered into the lines of a table: one method at one shot count, over seeds."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from harness.data.split import Part
+from harness.errors import InputError, suggest
+from harness.metrics.decisions import decide
+from harness.store.folder import Store
+from harness.store.records import NAMES, Entry, Fit, TaskRecord
+
+Sizes = tuple[int, int]  # legitimate rows, frauds
+
+
+@dataclass
+class Test:
+    """The test rows of a task."""
+
+    record: TaskRecord
+    order: Part
+
+    def rows(self, sizes: Sizes) -> NDArray[np.int64]:
+        return np.concatenate([self.order.legitimate[: sizes[0]], self.order.fraud[: sizes[1]]])
+
+    def weights(self, sizes: Sizes) -> NDArray[np.float64]:
+        """What one row of each class stands for, when only so many are scored."""
+        return np.asarray(np.multiply(self.record.class_weights, self.record.test_rows) / sizes)
+
+    @property
+    def rate(self) -> float:
+        totals = self.weights((1, 1))
+        return float(totals[1] / totals.sum())
+
+
+@dataclass
+class StoredCell:
+    store: Store
+    entry: Entry
+    test: Test
+
+    @cached_property
+    def fit(self) -> Fit:
+        return self.store.fit(self.entry.key) or Fit()
+
+    def scores(self, sizes: Sizes) -> pd.DataFrame:
+        """Legitimate rows first. The score is NaN where a row has not been scored."""
+        scores = self.store.finished_rows(self.entry.key, self.fit).reindex(self.test.rows(sizes))
+        task = self.test.record
+        flagged = decide(scores["score"].to_numpy(), self.fit, task.base_rate, task.rewards)
+        return scores.assign(decision=flagged)
+
+    @cached_property
+    def finished(self) -> bool:
+        return not self.entry.problem and bool(
+            self.scores(self.entry.test_rows)["score"].notna().all()
+        )
+
+
+@dataclass
+class Line:
+    names: dict[str, Any]
+    test: Test
+    cells: dict[int, StoredCell] = field(default_factory=dict)  # by seed
+
+
+def read_lines(folders: Iterable[Path], only: Sequence[Entry] | None = None) -> list[Line]:
+    """Where two folders use one name for different things, the later one's name says so."""
+    lines: dict[tuple[Any, ...], Line] = {}
+    tests: dict[str, Test] = {}
+    recipes: dict[tuple[Any, ...], str] = {}
+    for store in map(Store, folders):
+        index = store.index()
+        for entry in only or index.cells:
+            record, names = index.tasks[entry.task], dict(zip(NAMES, entry.line, strict=True))
+            if entry.task in tests and tests[entry.task].record != record:
+                names["task"] = f"{entry.task} ({store.folder})"
+            if names["task"] not in tests:
+                tests[names["task"]] = Test(record, store.test_rows(record))
+            if recipes.setdefault(tuple(names.values())[:-1], entry.recipe) != entry.recipe:
+                names["variant"] = f"{entry.variant} run={store.folder}".strip()
+            test = tests[names["task"]]
+            line = lines.setdefault(tuple(names.values()), Line(names, test))
+            cell = StoredCell(store, entry, test)
+            if entry.seed not in line.cells or cell.finished:
+                line.cells[entry.seed] = cell
+    return list(lines.values())
+
+
+def filter_lines(lines: list[Line], where: dict[str, list[str]]) -> list[Line]:
+    for name, wanted in where.items():
+        if name not in NAMES:
+            raise InputError(f"A table has no field '{name}' to filter on. {suggest(name, NAMES)}")
+        present = [shown(line.names[name]) for line in lines]
+        if absent := [value for value in wanted if value not in present]:
+            choices = dict.fromkeys(filter(None, present))
+            raise InputError(f"No line has the {name} '{absent[0]}'. {suggest(absent[0], choices)}")
+        lines = [line for line, value in zip(lines, present, strict=True) if value in wanted]
+    return lines
+
+
+def shown(name: Any) -> str:
+    return "" if pd.isna(name) else str(name)

@@ -1,0 +1,176 @@
+"""Reading and writing a run's folder. A file is either whole or not there."""
+
+import json
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+import pandas as pd
+from filelock import FileLock, Timeout
+
+from harness.data.split import Part
+from harness.errors import HarnessError, InputError
+from harness.store.records import FORMAT, Entry, Fit, Index, TaskRecord
+
+_SCORE_TYPES = {
+    "row": "int64",
+    "member": "int16",
+    "score": "float64",
+    "tokens": "int32",
+    "seconds": "float32",
+}
+
+
+class Store:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def index(self) -> Index:
+        path = self.folder / "run.json"
+        if not path.is_file():
+            raise InputError(f"{self.folder} holds no run. Name a folder that was given to --out.")
+        with _reading(path):
+            content = json.loads(path.read_bytes())
+            if content["format"] > FORMAT:
+                raise InputError(
+                    f"{self.folder} has format {content['format']}, and this version reads up to"
+                    f" {FORMAT}. Upgrade tabular-harness."
+                )
+            return Index.model_validate(content)
+
+    def test_rows(self, task: TaskRecord) -> Part:
+        with _reading(path := self._split_path(task)):
+            rows = pd.read_parquet(path)
+        return Part(*(rows["row"].to_numpy()[rows["label"] == label] for label in (0, 1)))
+
+    def fit(self, key: str) -> Fit | None:
+        with _reading(path := self.folder / "cells" / key / "cell.json"):
+            return Fit.model_validate_json(path.read_bytes()) if path.exists() else None
+
+    def scores(self, key: str) -> pd.DataFrame:
+        """A line for each row and member that has been scored."""
+        path = self.folder / "cells" / key / "scores.parquet"
+        if not path.exists():
+            return pd.DataFrame({name: np.empty(0, kind) for name, kind in _SCORE_TYPES.items()})
+        with _reading(path):
+            return pd.read_parquet(path)
+
+    def finished_rows(self, key: str, fit: Fit) -> pd.DataFrame:
+        """Score, tokens and seconds by row, for the rows that every member has scored."""
+        scores = self.scores(key)
+        if fit.members == 1:
+            return scores.set_index("row")
+        by_row = scores.groupby("row")
+        merged = by_row.agg({"score": "mean", "tokens": "sum", "seconds": "sum"})
+        return merged[by_row.size() == fit.members]
+
+    @contextmanager
+    def writing(self, on_wait: Callable[[], None]) -> Iterator[None]:
+        """One run writes at a time; another waits its turn."""
+        lock = FileLock(self.folder / "run.lock")
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            lock.acquire(timeout=0)
+        except Timeout:
+            on_wait()
+            lock.acquire()
+        except OSError as error:
+            raise InputError(
+                f"Cannot write to {self.folder}: {error.strerror}. Choose another --out."
+            ) from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def announce(self, name: str, task: TaskRecord, test: Part, entries: list[Entry]) -> int:
+        """List these cells. Returns how many earlier ones they outdate, whose scores are kept."""
+        index = self.index() if (self.folder / "run.json").exists() else Index()
+        if not self._split_path(task).exists():
+            rows = np.concatenate([test.legitimate, test.fraud])
+            labels = np.repeat(np.array([0, 1], np.int8), task.test_rows)
+            _replace(
+                self._split_path(task), pd.DataFrame({"row": rows, "label": labels}).to_parquet
+            )
+        recipes = {entry.line[:-1]: entry.recipe for entry in entries}
+        same_data = name not in index.tasks or index.tasks[name].key == task.key
+        current = [
+            old
+            for old in index.cells
+            if old.task != name
+            or (same_data and recipes.get(old.line[:-1], old.recipe) == old.recipe)
+        ]
+        self._write_index(index.tasks | {name: task}, current + entries)
+        return len(index.cells) - len(current)
+
+    def update(self, entries: list[Entry]) -> None:
+        index = self.index()
+        self._write_index(index.tasks, index.cells + entries)
+
+    def put_fit(self, key: str, fit: Fit) -> None:
+        text = fit.model_dump_json(indent=1).encode()
+        _replace(self.folder / "cells" / key / "cell.json", lambda file: file.write(text))
+
+    @contextmanager
+    def scoring(self, key: str) -> Iterator[Callable[[pd.DataFrame], None]]:
+        """A function that takes batches of scores. What it has taken is saved however it ends."""
+        parts, due = [self.scores(key)], 0.0
+
+        def save() -> None:
+            nonlocal due
+            began = time.monotonic()
+            parts[:] = [pd.concat(parts, ignore_index=True)]
+            _replace(self.folder / "cells" / key / "scores.parquet", parts[0].to_parquet)
+            due = time.monotonic() + 50 * (time.monotonic() - began)  # saving takes 2% at most
+
+        def add(batch: pd.DataFrame) -> None:
+            parts.append(batch.astype(_SCORE_TYPES))
+            if time.monotonic() >= due:
+                save()
+
+        try:
+            yield add
+        finally:
+            if len(parts) > 1:
+                save()
+
+    def _write_index(self, tasks: dict[str, TaskRecord], entries: list[Entry]) -> None:
+        latest = {(entry.line, entry.seed): entry for entry in entries}
+        text = Index(tasks=tasks, cells=list(latest.values())).model_dump_json(indent=1).encode()
+        _replace(self.folder / "run.json", lambda file: file.write(text))
+
+    def _split_path(self, task: TaskRecord) -> Path:
+        return self.folder / "splits" / f"{task.key}.parquet"
+
+
+class StoreError(HarnessError):
+    """The folder cannot be written, so no cell can go on."""
+
+
+def _replace(path: Path, write: Callable[[IO[bytes]], object]) -> None:
+    draft = path.with_suffix(".draft")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with draft.open("wb") as file:
+            write(file)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        draft.unlink(missing_ok=True)
+        raise StoreError(
+            f"Cannot write {path}: {error}. Stored scores are safe; run again."
+        ) from None
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, LookupError, TypeError) as error:
+        cause = str(error).splitlines()[0]
+        raise InputError(f"{path} is damaged ({cause}). Delete it and repeat the run.") from None
