@@ -14,16 +14,21 @@ rewards: { caught: 10, passed: 1, false_alarm: -5, missed: -50 }
 split: { kind: time, test: 0.2, validation: 0.16 }
 
 # Only the columns below are features. isFlaggedFraud is the simulator's own detector.
+# Their order was chosen on validation rows: small models heed most what stands near the answer.
 other_columns: drop
 columns:
   parties:
     name: entity type
     meaning: the kinds of sender and recipient
     derive: { kind: initials, of: [nameOrig, nameDest], words: { C: customer, M: merchant } }
-  type:
-    name: transaction type
-    meaning: how the money moved
-    format: text
+  oldbalanceDest:
+    name: old balance at destination
+    meaning: the recipient's balance before
+    format: money
+  newbalanceDest:
+    name: new balance at destination
+    meaning: the recipient's balance after
+    format: money
   amount:
     name: amount
     meaning: the money moved, in local currency
@@ -36,11 +41,7 @@ columns:
     name: new balance at origin
     meaning: the sender's balance after
     format: money
-  oldbalanceDest:
-    name: old balance at destination
-    meaning: the recipient's balance before
-    format: money
-  newbalanceDest:
-    name: new balance at destination
-    meaning: the recipient's balance after
-    format: money
+  type:
+    name: transaction type
+    meaning: how the money moved
+    format: text

@@ -143,5 +143,5 @@ def identifies_rows(values: pd.Series) -> bool:
         return bool(len(values.cat.categories) > 0.95 * count and not spaced)
     if not types.is_float_dtype(values) or (values.dropna() % 1 != 0).any():
         return False
-    counts_up = (values.diff().abs() == 1).mean() > 0.9
+    counts_up = (values.diff() == 1).mean() > 0.9 and values.nunique() > count / 10
     return bool(counts_up or (values.max() - values.min() < 2 * count and values.is_unique))

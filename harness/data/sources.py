@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pandas as pd
+from pyarrow import csv
 
 from harness.data.simulator import simulate
 from harness.data.task import Source, Task
@@ -49,7 +50,13 @@ def read_file(path: Path) -> pd.DataFrame:
         if ".parquet" in suffixes:
             frame = pd.read_parquet(path)
         else:
-            frame = pd.read_csv(path, sep="\t" if ".tsv" in suffixes else ",", engine="pyarrow")
+            frame = csv.read_csv(
+                path,
+                parse_options=csv.ParseOptions(
+                    "\t" if ".tsv" in suffixes else ",", newlines_in_values=True
+                ),
+                convert_options=csv.ConvertOptions(strings_can_be_null=True),
+            ).to_pandas(date_as_object=False, split_blocks=True, self_destruct=True)
     except (ValueError, OSError, EOFError) as error:
         raise InputError(
             f"Cannot read {path}: {str(error)[:200]!r}. It must be Parquet, or UTF-8 text with the"

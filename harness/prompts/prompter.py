@@ -52,8 +52,9 @@ class Prompter:
                 turns[-1] += before + wording.labels[label] + after
         if wording.style == "plain":
             start, head, self._closing = tokens.start, tokens.as_text(turns[0]), ""
-        else:  # a chat template writes its own BOS
-            start, (head, self._closing) = (), tokens.chat(turns)
+        else:
+            head, self._closing = tokens.chat(turns)
+            start = () if tokens.tokenizer.chat_template else tokens.start  # a template has its own
         self._continuations = Continuations(tokens, start, head, wording.labels)
         self._continuations.share(self._endings(sample))
 

@@ -69,6 +69,10 @@ class Template:
             blocks = set(_compile(template.source).blocks)
         except jinja2.TemplateSyntaxError as error:
             raise InputError(f"{path}, line {error.lineno}: {error.message}") from None
+        if unknown := blocks - {"intro", "example"}:
+            raise InputError(
+                f"{path}: the block '{min(unknown)}' is neither 'intro' nor 'example'."
+            )
         if blocks and "example" not in blocks:
             raise InputError(
                 f"{path} has no block 'example'. `harness template new` shows the form."

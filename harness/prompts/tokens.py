@@ -11,6 +11,10 @@ from harness.prompts.cells import BREAK, SLOT
 
 _OVERLAP = 200  # characters of the shared beginning that are tokenized again with each row
 _UNSETTLED = 8  # its last tokens, which may merge with what follows
+_TRANSCRIPT = (  # for a base model, which has no chat template
+    "{% for m in messages %}{{ m.role | capitalize }}: {{ m.content }}\n\n{% endfor %}Assistant: "
+)
+_TODAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 _FIXED_DAY = datetime(2024, 7, 26)
 
 
@@ -32,23 +36,26 @@ class Tokens:
 
     def chat(self, turns: Sequence[str]) -> tuple[str, str]:
         """Alternating turns, the user's first and last: the text up to their end, and after it."""
-        if not self.tokenizer.chat_template:
-            raise CellError("This model has no chat template. Use --set llm.style=plain.")
         turns = [*turns[:-1], turns[-1] + SLOT]
         text = self.tokenizer.apply_chat_template(
             [
                 {"role": ("user", "assistant")[at % 2], "content": self.as_text(turn)}
                 for at, turn in enumerate(turns)
             ],
+            chat_template=self._chat_template(),
             tokenize=False,
             add_generation_prompt=True,
             enable_thinking=False,
-            strftime_now=_FIXED_DAY.strftime,  # or the scores would change at midnight
         )
         before, after = text.split(SLOT)
         if after.rstrip().endswith("<think>"):
             after += "\n</think>\n\n"
         return before, after
+
+    def _chat_template(self) -> str:
+        """With a fixed day in place of today, or the scores would change at midnight."""
+        source = self.tokenizer.get_chat_template() if self.tokenizer.chat_template else _TRANSCRIPT
+        return _TODAY.sub(lambda call: repr(_FIXED_DAY.strftime(call[2])), source)
 
     def encode(self, texts: Sequence[str]) -> list[Ids]:
         pieces = [text.split(BREAK) for text in texts]

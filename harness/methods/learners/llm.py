@@ -82,6 +82,8 @@ class PromptedLlm(Learner):
         self.notes = []
         self._rows, self._labels = rows, labels
         self._tokens = Tokens(load_tokenizer(self.engine.model))
+        if self.settings.style != "plain" and not self._tokens.tokenizer.chat_template:
+            self.notes.append("the model has no chat template, so turns are a plain transcript")
         self._limit = self.engine.context_length()
         self._wording = self._choose_wording(context)
         self._sample = context.unlabelled.iloc[:: max(1, len(context.unlabelled) // 16)]

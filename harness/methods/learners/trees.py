@@ -19,7 +19,7 @@ from harness.methods.step import Context, Learner, Scores
 
 Matrix = NDArray[np.float32]
 
-_FEW_ROWS = 500  # up to here, random cuts and column samples generalise better than the best cut
+_FEW_ROWS = 500  # up to here, several columns often fit equally well, so each cut samples some
 _MOST_ROUNDS = 1000
 _PATIENCE = 30
 _MOST_FOREST_ROWS = 200_000
@@ -90,8 +90,7 @@ class RandomForest(Trees):
     module, distribution = "sklearn.ensemble", "scikit-learn"
 
     def scaled(self, rows: int, *, stops_early: bool) -> dict[str, Any]:
-        # A bootstrap of four rows often holds one class only.
-        return {"n_estimators": 200, "bootstrap": rows > 8}
+        return {"n_estimators": 200 if rows <= _FEW_ROWS else 100}
 
     def train(
         self, matrix: Matrix, labels: Labels, parameters: dict[str, Any], stopping: list[Any]
@@ -124,7 +123,7 @@ class XGBoost(Trees):
         if rows > _FEW_ROWS:
             return shared
         # The exact method cuts half way between two rows, where histograms cut at one of them.
-        return shared | {"min_child_weight": 0, "tree_method": "exact", "colsample_bynode": 0.3}
+        return shared | {"min_child_weight": 0, "tree_method": "exact", "colsample_bylevel": 0.3}
 
     def train(
         self, matrix: Matrix, labels: Labels, parameters: dict[str, Any], stopping: list[Any]
@@ -147,7 +146,7 @@ class LightGbm(Trees):
         shared = {"n_estimators": _MOST_ROUNDS if stops_early else 100, "reg_lambda": 1.0}
         if rows > _FEW_ROWS:
             return shared
-        return shared | {"min_child_samples": 1, "min_data_in_bin": 1, "extra_trees": True}
+        return shared | {"min_child_samples": 1, "min_data_in_bin": 1, "colsample_bynode": 0.3}
 
     def train(
         self, matrix: Matrix, labels: Labels, parameters: dict[str, Any], stopping: list[Any]

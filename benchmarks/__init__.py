@@ -1,0 +1,1 @@
+"""Run these from the checkout, as `python -m benchmarks.NAME`, on an otherwise idle machine."""

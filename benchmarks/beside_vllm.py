@@ -1,0 +1,61 @@
+"""Our engine and vLLM in turn, on the same token ids and dtype, with start-up left out."""
+
+import json
+from contextlib import closing
+from functools import partial
+
+import numpy as np
+import torch
+
+from benchmarks.cases import fitted, make_parser
+from benchmarks.timing import needed_flops, peak_flops, print_header, print_row, timed
+from harness.engines.backends import best_device
+from harness.engines.local import LocalEngine
+from harness.engines.models import load_config, load_weights, resolve_model
+from harness.engines.vllm import VllmEngine
+
+CASES = [
+    *(("paysim", name, shots) for name in ("list", "text", "markdown") for shots in (0, 16, 64)),
+    ("sparkov", "markdown", 16),
+    ("creditcard", "list", 4),
+]
+BEST_ON_CPU = {"block_size": 32}
+
+
+def main():
+    parser = make_parser(__doc__, rows=512)
+    parser.add_argument(
+        "--vllm", type=json.loads, default=BEST_ON_CPU, help="its settings, as JSON"
+    )
+    parser.add_argument("--cases", type=int, nargs="+", default=range(len(CASES)))
+    arguments = parser.parse_args()
+    model, device = resolve_model(arguments.model), best_device()
+    ours = LocalEngine(partial(load_weights, model, arguments.dtype, device))
+    with closing(VllmEngine(model, arguments.dtype, arguments.vllm)) as vllm:
+        _, job = fitted(arguments, "sparkov", "json", 2)  # no timed case begins like this one
+        for engine in (ours, vllm):
+            timed(engine, job.learner.prompts(job.test[:32], 0))
+        peak = peak_flops(getattr(torch, arguments.dtype), device)
+        print(f"{ours.description}; vLLM with {arguments.vllm}; peak {peak / 1e9:.0f} GFLOP/s\n")
+        print_header("data", "template", "shots", "ours", "vLLM", "ratio", "of peak", "correlation")
+        ratios = []
+        for case in (CASES[number] for number in arguments.cases):
+            _, job = fitted(arguments, *case)
+            prompts = job.learner.prompts(job.test, 0)
+            (scores, seconds), (peer_scores, peer_seconds) = (
+                timed(e, prompts) for e in (ours, vllm)
+            )
+            ratios.append(peer_seconds / seconds)
+            print_row(
+                *case,
+                f"{len(prompts) / seconds:.1f}",
+                f"{len(prompts) / peer_seconds:.1f}",
+                f"{ratios[-1]:.2f}",
+                f"{needed_flops(load_config(model), prompts) / seconds / peak:.0%}",
+                f"{np.corrcoef(scores, peer_scores)[0, 1]:.3f}",
+            )
+    print(f"\nGeometric mean {np.exp(np.log(ratios).mean()):.2f}, lowest {min(ratios):.2f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,49 @@
+import os
+import threading
+from http.server import ThreadingHTTPServer
+
+import pytest
+from support import SMALL, random_model
+
+import harness
+
+os.environ["HF_UPDATE_DOWNLOAD_COUNTS"] = "0"
+
+
+@pytest.fixture(autouse=True)
+def _in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """A two-layer LLaMA with random weights and a real tokenizer, for tests of the plumbing."""
+    from transformers import AutoTokenizer
+
+    folder = tmp_path_factory.mktemp("tiny")
+    AutoTokenizer.from_pretrained(SMALL).save_pretrained(folder)
+    random_model("llama", vocab_size=49152).save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.fixture
+def frame():
+    return harness.simulate(2000, fraud_rate=0.1)
+
+
+@pytest.fixture
+def serve():
+    """Start a request handler on loopback, and give its address."""
+    servers = []
+
+    def start(handler):
+        handler.log_message = lambda *_: None
+        servers.append(server := ThreadingHTTPServer(("127.0.0.1", 0), handler))
+        server.handle_error = lambda *_: None
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        return f"http://127.0.0.1:{server.server_port}"
+
+    yield start
+    for server in servers:
+        server.shutdown()
+        server.server_close()

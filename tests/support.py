@@ -1,0 +1,83 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import harness
+from harness.experiment.bench import Bench
+from harness.experiment.request import make_request
+
+SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+GPT2 = "openai-community/gpt2"
+TEMPLATES = ["list", "text", "markdown", "json", "latex", "values"]
+HARNESS = [sys.executable, "-m", "harness"]
+_DATA = Path(os.environ.get("HARNESS_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+
+
+def real_data(name):
+    if not (_DATA / name).exists():
+        pytest.skip(f"{name} is not at hand; HARNESS_TEST_DATA names the folder of real samples")
+    return _DATA / name
+
+
+def cli(*arguments, status=0, env=None):
+    command = [*HARNESS, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | (env or {}))
+    assert done.returncode == status, done.stderr
+    assert "Traceback" not in done.stderr
+    return done
+
+
+def bench(task="simulated", **options):
+    return Bench(make_request(task, options))
+
+
+def scores(task="simulated", **options):
+    """Run, and return the per-row scores."""
+    table = harness.run(task, **{"seeds": 1, "metric": "roc_auc"} | options)
+    assert not table.attrs["failed"], table["note"].tolist()
+    return harness.export(table.attrs["out"])
+
+
+def random_model(kind, **changes):
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    shape = {
+        "vocab_size": 300,
+        "hidden_size": 64,
+        "intermediate_size": 96,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+        "max_position_embeddings": 4096,
+        "initializer_range": 0.15,
+        "pad_token_id": 0,
+    }
+    torch.manual_seed(0)
+    return AutoModelForCausalLM.from_config(AutoConfig.for_model(kind, **shape | changes)).eval()
+
+
+def plain_log_odds(model, ids, labels):
+    """The reference: a stock forward pass on one row, sharing no code with the engines."""
+    import torch
+
+    totals, passes = [], {}
+    for label in labels:
+        whole = (*ids, *label[:-1])
+        if whole not in passes:
+            with torch.inference_mode():
+                logits = model(torch.tensor([whole]), logits_to_keep=len(label)).logits
+            passes[whole] = logits[0, -len(label) :].float().log_softmax(-1)
+        totals.append(sum(float(passes[whole][at, token]) for at, token in enumerate(label)))
+    return totals[1] - totals[0]
+
+
+def collect(engine, prompts):
+    found = np.full(len(prompts), np.nan)
+    for places, values in engine.score(prompts):
+        found[places] = values
+    return found

@@ -1,0 +1,236 @@
+import gzip
+import json
+from http.server import BaseHTTPRequestHandler
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import roc_auc_score
+from sklearn.tree import DecisionTreeClassifier
+from support import bench, cli, real_data, scores
+
+import harness
+from harness import InputError
+from harness.data.task import load_task
+
+
+def test_paysim_features(frame):
+    features = bench("paysim", data=frame).table.features
+    assert not {"step", "nameOrig", "nameDest", "isFraud", "isFlaggedFraud"} & set(features)
+    expected = np.where(
+        frame["nameDest"].str[0] == "M", "customer to merchant", "customer to customer"
+    )
+    assert features["parties"].tolist() == expected.tolist()
+    assert set(bench("paysim-no-balances", data=frame).table.features) == {
+        "parties",
+        "type",
+        "amount",
+    }
+
+
+@pytest.mark.parametrize(("task", "columns"), [("paysim", 7), ("creditcard", 30), ("sparkov", 7)])
+def test_built_in_tasks_read_their_real_files(task, columns):
+    found = bench(task, data=real_data(f"{task}_all_frauds.csv"))
+    assert found.table.features.shape[1] == columns
+    assert found.record.class_weights == (1, 1)
+    if task == "sparkov":
+        assert found.table.features.loc[0, ["hour", "age"]].tolist() == [19, 28]
+
+
+def test_ieee_cis_joins_two_files(tiny):
+    random = np.random.default_rng(0)
+    for name, count in (("transaction", 400), ("identity", 100)):
+        header = pd.read_csv(real_data(f"ieee_{name}_header.csv")).columns
+        part = pd.DataFrame(random.random((count, len(header))), columns=header)
+        part["TransactionID"] = np.arange(count) * 400 // count
+        if name == "transaction":
+            part = part.assign(
+                isFraud=np.arange(400) % 4 // 3, TransactionDT=86400 + np.arange(400)
+            )
+        part.to_csv(f"train_{name}.csv", index=False)
+    features = bench("ieee-cis", data=".").table.features
+    assert features["id_01"].notna().tolist() == [row % 4 == 0 for row in range(400)]
+    assert not {"TransactionID", "TransactionDT"} & set(features)
+    options = {"method": ["llm", "lightgbm"], "template": "list", "shots": 4, "columns": 5}
+    assert len(scores("ieee-cis", data=".", model=tiny, test_rows=4, **options)) == 8
+    with pytest.raises(InputError, match="folder that holds train_transaction"):
+        bench("ieee-cis", data="train_transaction.csv")
+
+
+def saved(frame, name="saved.csv", **options):
+    frame.to_csv(name, index=False, **options)
+    return name
+
+
+def _gzipped(frame):
+    Path("saved.csv.gz").write_bytes(gzip.compress(frame.to_csv(index=False).encode()))
+    return "saved.csv.gz"
+
+
+SAME = {
+    "bom and crlf": lambda f: saved(f, encoding="utf-8-sig", lineterminator="\r\n"),
+    "all quoted": lambda f: saved(f, quoting=1),
+    "tabs": lambda f: saved(f, "saved.tsv", sep="\t"),
+    "gzip": _gzipped,
+    "parquet": lambda f: f.to_parquet("saved.parquet") or "saved.parquet",
+    "spaces": lambda f: saved((" " + f.astype(str) + " ").add_prefix(" ")),
+    "word labels": lambda f: saved(f.assign(isFraud=f["isFraud"].map({0: "No", 1: "YES"}))),
+    "float labels": lambda f: saved(f.astype({"isFraud": float})),
+    "other column order": lambda f: saved(f.iloc[:, ::-1]),
+}
+
+
+@pytest.mark.parametrize("form", SAME)
+def test_other_forms_of_a_file_are_the_same_table(form, frame):
+    assert bench(data=SAME[form](frame)).record == bench(data=frame).record
+
+
+def _with_cell(frame, column, value):
+    frame = frame.astype({column: object})
+    frame.loc[7, column] = value
+    return saved(frame)
+
+
+REFUSED = {
+    "one column.*commas": lambda f: saved(f, sep=";"),
+    "'amount', row 7: '1,234.50' is not a number": lambda f: _with_cell(f, "amount", "1,234.50"),
+    "'amount', row 7.*not finite": lambda f: _with_cell(f, "amount", "inf"),
+    "'step', row 7: the time is missing": lambda f: _with_cell(f, "step", None),
+    "must have two values, and has 3": lambda f: _with_cell(f, "isFraud", "maybe"),
+    "must have two values, and has 1": lambda f: saved(f.assign(isFraud=0)),
+    "--positive": lambda f: saved(f.assign(isFraud=f["isFraud"] + 1)),
+    "Did you mean 'is_fraud'": lambda f: saved(f.rename(columns={"isFraud": "is_fraud"})),
+    "two columns named 'amount'": lambda f: saved(f.rename(columns={"step": "amount"})),
+    "UTF-8": lambda f: saved(f.assign(type="café"), encoding="cp1252"),
+    "no file": lambda f: "absent.csv",
+}
+
+
+@pytest.mark.parametrize("message", REFUSED)
+def test_bad_files_get_a_message(message, frame):
+    with pytest.raises(InputError, match=message):
+        bench(data=REFUSED[message](frame))
+
+
+def test_rows_without_a_label_are_counted_and_keep_the_others_ids(frame):
+    found = bench(data=_with_cell(frame, "isFraud", None))
+    used = np.concatenate([part.rows() for part in vars(found.split).values()])
+    assert sorted(used) == [row for row in range(len(frame)) if row != 7]
+    assert "1 rows" in found.describe()[0]
+
+
+def test_row_numbers_and_identifiers_of_a_bare_file_are_not_features(frame):
+    frame = frame.sort_values("isFraud").assign(
+        number=range(2000), code=[f"x{n}" for n in range(2000)]
+    )
+    found = bench(saved(frame), label="isFraud")
+    assert "number, code" in found.describe()[0]
+    assert "amount" in found.table.features
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("lable: x", "unknown key 'lable'. Did you mean 'label'"),
+        ("label: x\ncolumns: {a: {formt: money}}", "'columns.a.formt'. Did you mean 'format'"),
+        ("label: x\nlabel: y", "line 2: 'label' appears twice"),
+        ("label: x\nbase_rate: 2", "base_rate"),
+        ("label: x\nsplit: time", "needs a time column"),
+        ("label: x\ncolumns: {a: {derive: {kind: hour, of: [x]}}}", "cannot also be a feature"),
+        ("label: [", "line 1"),
+        ("extends: own.yaml", "extends itself"),
+    ],
+)
+def test_task_file_errors(text, message):
+    Path("own.yaml").write_text(text)
+    with pytest.raises(InputError, match=f"own.yaml.*{message}"):
+        load_task("own.yaml")
+
+
+def test_a_task_file_keeps_words_as_words_and_finds_its_data(frame):
+    Path("folder").mkdir()
+    saved(frame, "folder/rows.csv")
+    Path("folder/own.yaml").write_text(
+        "extends: paysim\nsource: {path: rows.csv}\nlabel_words: [no, yes]"
+    )
+    found = bench("folder/own.yaml")
+    assert (found.task.name, found.task.label_words) == ("own", ("no", "yes"))
+    assert len(found.table.features) == len(frame)
+
+
+@pytest.mark.parametrize("status", [200, 403])
+def test_kaggle(status, frame, serve, monkeypatch, tmp_path):
+    from kagglesdk import kaggle_env
+
+    class Kaggle(BaseHTTPRequestHandler):
+        def do_POST(self):
+            asked = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            assert asked["datasetSlug"] == "paysim1"
+            download = "fileName" in asked
+            body = frame.to_csv(index=False) if download else '{"currentVersionNumber": 2}'
+            self.send_response(status)
+            self.send_header("Content-Type", "text/csv" if download else "application/json")
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body.encode())
+
+    monkeypatch.setitem(kaggle_env._env_to_endpoint, kaggle_env.KaggleEnv.PROD, serve(Kaggle))
+    monkeypatch.setenv("KAGGLEHUB_CACHE", str(tmp_path))
+    if status == 200:
+        assert bench("paysim").record == bench("paysim", data=frame).record
+    else:
+        with pytest.raises(InputError, match=r"kaggle.com/datasets/ealaxi/paysim1.*--data"):
+            bench("paysim")
+
+
+def test_hub_data_sets_load_through_datasets(frame, serve, tmp_path):
+    class EmptyHub(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(404)
+            self.send_header("X-Error-Code", "RepoNotFound")
+            self.end_headers()
+
+        do_HEAD = do_GET
+
+    Path("local-set").mkdir()
+    frame.to_parquet("local-set/train.parquet")
+    env = {"HF_ENDPOINT": serve(EmptyHub), "HF_DATASETS_CACHE": str(tmp_path / "cache")}
+    Path("own.yaml").write_text("extends: paysim\nsource: {hub: local-set}")
+    assert len(pd.read_json(cli_json("own.yaml", env)).query("metric == 'roc_auc'")) == 1
+    Path("own.yaml").write_text("extends: paysim\nsource: {hub: absent/set}")
+    assert (
+        "huggingface.co/datasets/absent/set"
+        in cli("run", "own.yaml", "-m", "xgboost", status=2, env=env).stderr
+    )
+
+
+def cli_json(task, env):
+    done = cli(
+        "run", task, "-m", "lightgbm", "-k", "4", "--seeds", "1", "--format", "json", env=env
+    )
+    Path("table.json").write_text(done.stdout)
+    return "table.json"
+
+
+def test_the_simulator_is_seeded_and_of_any_size():
+    pd.testing.assert_frame_equal(harness.simulate(1234, seed=3), harness.simulate(1234, seed=3))
+    assert not harness.simulate(1234, seed=3).equals(harness.simulate(1234, seed=4))
+    assert [len(harness.simulate(rows)) for rows in (100, 101, 7777)] == [100, 101, 7777]
+
+
+def test_simulated_rows_have_accounts_a_rhythm_and_no_single_rule():
+    frame = harness.simulate(50_000)
+    fraud, by_hour = frame["isFraud"], (frame["step"] % 24).value_counts()
+    assert fraud.sum() == 500 and frame["step"].is_monotonic_increasing
+    assert (frame.select_dtypes("number") >= 0).all().all()
+    assert frame["nameOrig"].duplicated().mean() > 0.8
+    assert by_hour[14] > 5 * by_hour[3]
+    assert set(frame["type"][fraud == 1]) == {"TRANSFER", "CASH_OUT", "PAYMENT"}
+    emptied = frame["amount"] == frame["oldbalanceOrg"]
+    assert fraud[emptied].mean() < 0.5 and emptied[fraud == 1].mean() < 0.5
+    for _, column in frame.select_dtypes("number").drop(columns="isFraud").items():
+        rule = DecisionTreeClassifier(max_depth=2, class_weight="balanced").fit(
+            column.to_frame(), fraud
+        )
+        assert roc_auc_score(fraud, rule.predict_proba(column.to_frame())[:, 1]) < 0.85
