@@ -1,6 +1,7 @@
 """Our engine and vLLM in turn, on the same token ids and dtype, with start-up left out."""
 
 import json
+import os
 from contextlib import closing
 from functools import partial
 
@@ -28,7 +29,9 @@ def main():
         "--vllm", type=json.loads, default=BEST_ON_CPU, help="its settings, as JSON"
     )
     parser.add_argument("--cases", type=int, nargs="+", default=range(len(CASES)))
+    parser.add_argument("--preload", default="", help="LD_PRELOAD for vLLM's process alone")
     arguments = parser.parse_args()
+    os.environ["LD_PRELOAD"] = arguments.preload
     model, device = resolve_model(arguments.model), best_device()
     ours = LocalEngine(partial(load_weights, model, arguments.dtype, device))
     with closing(VllmEngine(model, arguments.dtype, arguments.vllm)) as vllm:

@@ -53,7 +53,7 @@ def read_file(path: Path) -> pd.DataFrame:
             frame = csv.read_csv(
                 path,
                 parse_options=csv.ParseOptions(
-                    "\t" if ".tsv" in suffixes else ",", newlines_in_values=True
+                    delimiter="\t" if ".tsv" in suffixes else ",", newlines_in_values=True
                 ),
                 convert_options=csv.ConvertOptions(strings_can_be_null=True),
             ).to_pandas(date_as_object=False, split_blocks=True, self_destruct=True)

@@ -1,5 +1,6 @@
 """The attention function that lets stock model code run a packed trie after a shared prefix."""
 
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -53,10 +54,11 @@ class Pack:
 
     trie: Trie
     tile: int
-    prefix: list[LayerPrefix]
     dtype: torch.dtype
-    wanted: list[int]  # the nodes whose last hidden state is read; none while the prefix grows
     layers: int
+    wanted: list[int]  # the nodes whose last hidden state is read
+    past: Iterator[LayerPrefix]  # layer by layer; empty at the start of a prompt
+    keep: Callable[[LayerPrefix], None] | None  # takes each layer's past with these nodes added
     layer: int = 0
     _tiles: dict[tuple[torch.device, int], tuple[Tensor, Tensor]] = field(default_factory=dict)
 
@@ -128,7 +130,10 @@ def packed_attention(
         folded.copy_(query[0].unflatten(0, (key_heads, group)).transpose(1, 2))
         folded = folded.view(1, key_heads, nodes * group, width)
         own = _own_path(pack, folded, key.to(dtype), value.to(dtype), scale, group)
-        past = pack.prefix[pack.layer] if pack.layer < len(pack.prefix) else None
+        past = next(pack.past, None)
+        if pack.keep:
+            new = LayerPrefix(key.to(pack.dtype).contiguous(), value.to(pack.dtype).contiguous())
+            pack.keep(past.extended(new) if past else new)
         output = own[0]
         if past and pack.layer < pack.layers - 1:
             output = merge(own, past.attend(folded, scale, own[1]))
@@ -137,9 +142,6 @@ def packed_attention(
             own = own[0][:, :, kept], own[1][:, :, kept]
             merged = merge(own, past.attend(folded[:, :, kept], scale, own[1]))
             output[:, :, kept] = merged.to(output.dtype)
-        if not pack.wanted:
-            new = LayerPrefix(key.to(pack.dtype).contiguous(), value.to(pack.dtype).contiguous())
-            pack.prefix[pack.layer : pack.layer + 1] = [past.extended(new) if past else new]
         pack.layer += 1
         unfolded = output.new_empty(nodes, key_heads, group, output.shape[-1], dtype=pack.dtype)
         unfolded.copy_(output[0].unflatten(1, (nodes, group)).transpose(0, 1))

@@ -13,7 +13,7 @@ from harness.engines.attention import UnsupportedModelError
 from harness.engines.base import Prompt, Scored, distinct, log_odds, spread
 from harness.engines.packed import PackedForward, check_config
 from harness.engines.plain import PlainForward
-from harness.engines.streams import count_streams, run_in_streams
+from harness.engines.streams import run_in_streams
 from harness.errors import CellError
 
 _CPU_TOKENS = 1024
@@ -40,8 +40,6 @@ class LocalEngine:
             self.forward = PlainForward(model)
         self.description = f"transformers on {model.device.type} ({path})"
         self.batch_tokens = batch_tokens or _batch_tokens(model)
-        packed_on_cpu = isinstance(self.forward, PackedForward) and model.device.type == "cpu"
-        self.streams = count_streams() if packed_on_cpu else 1
 
     def score(self, prompts: Sequence[Prompt]) -> Iterator[Scored]:
         """A batch depends only on the prompts from its first one on.
@@ -62,9 +60,8 @@ class LocalEngine:
         while queue:
             batches = self._plan(queue)
             try:
-                with torch.inference_mode():
-                    self.forward.prepare(queue[0].prefix)
-                results = run_in_streams(self._log_probs, batches, self.streams)
+                self.forward.prepare(queue[0].prefix)
+                results = run_in_streams(self._log_probs, batches, self.forward.streams)
                 for batch, log_probs in zip(batches, results, strict=True):
                     yield batch, log_probs
                     queue = queue[len(batch) :]
@@ -89,9 +86,11 @@ class LocalEngine:
         while start < len(queue):
             first = self.forward.cost(queue[start], None)
             limit = self.batch_tokens
-            if self.streams > 1:  # batches shrink toward the end, so that streams finish together
+            if (
+                self.forward.streams > 1
+            ):  # batches shrink toward the end, so that streams finish together
                 left = first + used[-1] - used[start]
-                limit = min(limit, max(limit // 4, left // self.streams))
+                limit = min(limit, max(limit // 4, left // self.forward.streams))
             stop = max(start + 1, int(used.searchsorted(used[start] + limit - first, "right")))
             batches.append(queue[start:stop])
             start = stop

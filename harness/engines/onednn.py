@@ -8,7 +8,8 @@ from transformers.pytorch_utils import Conv1D
 from harness.engines.kernels import Attended
 
 _TYPICAL_ROWS = 512
-_SCORES_AT_ONCE = 2 << 20  # 4 MB of bfloat16, which stays in the cache between the two products
+_SCORES_AT_ONCE = 1 << 20  # few enough to stay in the cache between the two products
+_KEY_BLOCK = 32
 _SHIFT = 60.0
 _LARGEST_EXACT = 1e-3  # below this, sigmoid(x) is exp(x) to within bfloat16's rounding
 
@@ -76,16 +77,20 @@ class PackedPrefix:
     """
 
     def __init__(self, keys: Tensor, values: Tensor) -> None:
-        self.length = keys.shape[2]
-        # Two more columns, not one: the kernel takes bfloat16 in pairs.
-        self.keys = [_pack(head) for head in nn.functional.pad(keys[0], (0, 2), value=1.0)]
-        self.values = [_pack(head.T) for head in values[0]]
+        _, heads, tokens, width = keys.shape
+        self.length = tokens + -tokens % _KEY_BLOCK
+        widened = keys.new_zeros(heads, self.length, width + 2)
+        widened[:, :tokens, :width] = keys[0]
+        widened[:, :, width] = 1
+        widened[:, tokens:, width + 1] = -1e4  # a second column gives the padding no weight
+        padded = nn.functional.pad(values[0].mT, (0, self.length - tokens))
+        self.keys, self.values = list(map(_pack, widened)), list(map(_pack, padded))
 
     def attend(self, query: Tensor, scale: float, own_total: Tensor) -> Attended | None:
         """None if a score is too far above the row's own for the sigmoid to be exact."""
         _, heads, count, width = query.shape
-        shifted = query.new_zeros(heads, count, width + 2, dtype=torch.bfloat16)
-        shifted[..., :width] = query[0] * scale
+        shifted = query.new_ones(heads, count, width + 2, dtype=torch.bfloat16)
+        torch.mul(query[0], scale, out=shifted[..., :width])
         shifted[..., width] = -_SHIFT - own_total[0]
         blocks = -(-count * self.length // _SCORES_AT_ONCE)
         outputs, sums = [], []

@@ -1,6 +1,7 @@
 """The fast path: the prefix runs once, and rows run unpadded, merged by common beginnings."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from queue import SimpleQueue
 from typing import Any
 
 import torch
@@ -10,7 +11,10 @@ from harness.engines import attention, onednn
 from harness.engines.attention import LayerPrefix, Pack, UnsupportedModelError
 from harness.engines.base import Ids, Prompt, common_length
 from harness.engines.plain import Float32Head
+from harness.engines.streams import count_streams, run_in_streams
 from harness.engines.trie import Trie
+
+_SHORTEST_CHUNK = 32
 
 
 def check_config(config: Any) -> None:
@@ -46,7 +50,9 @@ class PackedForward:
     def __init__(self, model: Any) -> None:
         self.decoder, self.head = model.base_model, model.get_output_embeddings()
         self.device, self.dtype = model.device, self.decoder.dtype
-        self.chunk = 512 if self.device.type == "cpu" else 4096
+        self.chunk, self.streams = (
+            (320, count_streams()) if self.device.type == "cpu" else (4096, 1)
+        )
         self._prefix_ids: Ids = ()
         self._prefix: list[LayerPrefix] = []
         if not isinstance(self.head, Float32Head):
@@ -85,16 +91,31 @@ class PackedForward:
         if prefix == self._prefix_ids:
             return
         self._prefix_ids, self._prefix = (), []
-        layers: list[LayerPrefix] = []
-        for start in range(0, len(prefix), self.chunk):
-            self._forward(Trie([prefix[start : start + self.chunk]]), [], layers, start)
-        self._prefix_ids, self._prefix = prefix, layers
+        chunks = self.streams * -(-len(prefix) // (self.chunk * self.streams))
+        size = max(_SHORTEST_CHUNK, -(-len(prefix) // max(1, chunks)))
+        starts = range(0, len(prefix), size)
+        # A chunk hands each layer's keys on at once, so the next chunk runs just behind it.
+        handed: list[SimpleQueue[LayerPrefix | None]] = [
+            SimpleQueue() for _ in range(len(starts) + 1)
+        ]
+        handed[0].put(None)
+
+        @torch.inference_mode()
+        def run(at: int) -> None:
+            chain, past = Trie([prefix[starts[at] : starts[at] + size]]), iter(handed[at].get, None)
+            try:
+                self._forward(chain, starts[at], past, keep=handed[at + 1].put)
+            finally:
+                handed[at + 1].put(None)
+
+        list(run_in_streams(run, range(len(starts)), self.streams))
+        self._prefix_ids, self._prefix = prefix, list(iter(handed[-1].get, None))
 
     def states(self, contexts: Sequence[Ids]) -> Tensor:
         """The last hidden state after the prepared prefix and each context."""
         trie = Trie(contexts)
         nodes = [trie.last_node[context] for context in contexts]
-        return self._forward(trie, sorted(set(nodes)), self._prefix, len(self._prefix_ids))[nodes]
+        return self._forward(trie, len(self._prefix_ids), iter(self._prefix), nodes)[nodes]
 
     def log_probs(self, prompts: Sequence[Prompt]) -> Tensor:
         reads = [(prompt, read) for prompt in prompts for read in prompt.reads()]
@@ -106,12 +127,18 @@ class PackedForward:
         return logits
 
     def _forward(
-        self, trie: Trie, wanted: list[int], prefix: list[LayerPrefix], start: int
+        self,
+        trie: Trie,
+        start: int,
+        past: Iterator[LayerPrefix],
+        wanted: Sequence[int] = (),
+        keep: Callable[[LayerPrefix], None] | None = None,
     ) -> Tensor:
         tile = max(16, 1 << (max(trie.depths) // 8).bit_length())
         if not trie.is_chain:
             trie.pad(tile)
-        pack = Pack(trie, tile, prefix, self.dtype, wanted, self.decoder.config.num_hidden_layers)
+        layers = self.decoder.config.num_hidden_layers
+        pack = Pack(trie, tile, self.dtype, layers, sorted(set(wanted)), past, keep)
         half = self.dtype != torch.float32
         before = attention.current.set(pack)
         try:

@@ -36,6 +36,8 @@ class Float32Head(nn.Module):
 class PlainForward:
     """Only sequences of one length run together, so there is no padding to get wrong."""
 
+    streams = 1
+
     def __init__(self, model: Any) -> None:
         self.model = model
         if type(stock := model.get_output_embeddings()) is nn.Linear and not stock.weight.is_meta:

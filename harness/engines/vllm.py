@@ -50,7 +50,6 @@ class VllmEngine:
             "revision": model.revision,
             "dtype": dtype,
             "enable_prefix_caching": True,
-            "skip_tokenizer_init": True,
             "max_model_len": -1,  # the model's own, or the most that memory holds
             **options,
             "hf_overrides": {"head_dtype": "float32", **options.get("hf_overrides", {})},
