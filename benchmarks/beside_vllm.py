@@ -20,7 +20,7 @@ CASES = [
     ("sparkov", "markdown", 16),
     ("creditcard", "list", 4),
 ]
-BEST_ON_CPU = {"block_size": 32}
+BEST_ON_CPU = {"block_size": 32}  # compiled, which is its default
 
 
 def main():

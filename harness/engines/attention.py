@@ -12,7 +12,7 @@ from transformers import AttentionInterface
 
 from harness.engines import onednn
 from harness.engines.kernels import Attended, attend, merge
-from harness.engines.trie import Trie
+from harness.engines.trie import Layout
 
 NAME = "harness_packed"
 _UNSUPPORTED = ("softcap", "s_aux", "position_bias", "alibi")
@@ -52,26 +52,25 @@ class LayerPrefix:
 class Pack:
     """What one forward pass tells each of its attention calls."""
 
-    trie: Trie
-    tile: int
+    layout: Layout
     dtype: torch.dtype
     layers: int
     wanted: list[int]  # the nodes whose last hidden state is read
     past: Iterator[LayerPrefix]  # layer by layer; empty at the start of a prompt
     keep: Callable[[LayerPrefix], None] | None  # takes each layer's past with these nodes added
     layer: int = 0
-    _tiles: dict[tuple[torch.device, int], tuple[Tensor, Tensor]] = field(default_factory=dict)
+    _tiles: dict[tuple[torch.device, int], list[tuple[Tensor, Tensor]]] = field(
+        default_factory=dict
+    )
 
-    def tiles(self, like: Tensor, group: int) -> tuple[Tensor, Tensor]:
+    def tiles(self, like: Tensor, group: int) -> list[tuple[Tensor, Tensor]]:
+        """Each set of tiles as its keys' places and an additive mask, made once for all layers."""
         if (like.device, group) not in self._tiles:
-            keys, visible = (
-                torch.from_numpy(a).to(like.device) for a in self.trie.tiles(self.tile)
-            )
-            bias = like.new_zeros(visible.shape).masked_fill_(~visible, -torch.inf)
-            self._tiles[like.device, group] = (
-                keys.flatten(),
-                bias.repeat_interleave(group, 1)[:, None],
-            )
+            self._tiles[like.device, group] = made = []
+            for tiles in self.layout.tiles:
+                keys, visible = (torch.from_numpy(part).to(like.device) for part in tiles)
+                bias = like.new_zeros(visible.shape).masked_fill_(~visible, -torch.inf)
+                made.append((keys.flatten(), bias.repeat_interleave(group, 1)[:, None]))
         return self._tiles[like.device, group]
 
 
@@ -83,25 +82,30 @@ def _own_path(
 ) -> Attended:
     """Each node's attention to itself and its ancestors, with `query`'s layout."""
     _, heads, count, width = query.shape
-    if pack.trie.is_chain:
+    if not pack.layout.tiles:
         by_member = query.view(heads, -1, group, width).permute(2, 0, 1, 3)
         keys, values = key.expand(group, -1, -1, -1), value.expand(group, -1, -1, -1)
         output, total = attend(by_member, keys, values, scale, causal=True)
         output, total = output.permute(1, 2, 0, 3), total.permute(1, 2, 0)
-    else:
-        seen, bias = pack.tiles(query, group)
+        return output.reshape(1, heads, count, -1), total.reshape(1, heads, count)
+    output = query.new_empty(1, heads, count, value.shape[-1])
+    total, start = query.new_empty(1, heads, count, dtype=torch.float32), 0
+    by_node = key[0].transpose(0, 1).contiguous(), value[0].transpose(0, 1).contiguous()
+    for seen, bias in pack.tiles(query, group):
+        tiles, _, queries, _ = bias.shape
         keys, values = (
-            states[0]
-            .transpose(0, 1)
-            .index_select(0, seen)
-            .unflatten(0, (len(bias), -1))
-            .transpose(1, 2)
-            for states in (key, value)
+            states.index_select(0, seen).unflatten(0, (tiles, -1)).transpose(1, 2)
+            for states in by_node
         )
-        tiled = query.view(heads, len(bias), -1, width).transpose(0, 1)
-        output, total = attend(tiled, keys, values, scale, bias=bias)
-        output, total = output.transpose(0, 1), total.transpose(0, 1)
-    return output.reshape(1, heads, count, -1), total.reshape(1, heads, count)
+        asking, outputs, totals = (
+            whole[0, :, start : start + tiles * queries]
+            .unflatten(1, (tiles, queries))
+            .transpose(0, 1)
+            for whole in (query, output, total)
+        )
+        outputs[:], totals[:] = attend(asking, keys, values, scale, bias=bias)
+        start += tiles * queries
+    return output, total
 
 
 def packed_attention(

@@ -12,7 +12,7 @@ from harness.engines.attention import LayerPrefix, Pack, UnsupportedModelError
 from harness.engines.base import Ids, Prompt, common_length
 from harness.engines.plain import Float32Head
 from harness.engines.streams import count_streams, run_in_streams
-from harness.engines.trie import Trie
+from harness.engines.trie import Layout, Trie
 
 _SHORTEST_CHUNK = 32
 
@@ -104,7 +104,7 @@ class PackedForward:
         def run(at: int) -> None:
             chain, past = Trie([prefix[starts[at] : starts[at] + size]]), iter(handed[at].get, None)
             try:
-                self._forward(chain, starts[at], past, keep=handed[at + 1].put)
+                self._forward(Layout(chain), starts[at], past, keep=handed[at + 1].put)
             finally:
                 handed[at + 1].put(None)
 
@@ -114,8 +114,9 @@ class PackedForward:
     def states(self, contexts: Sequence[Ids]) -> Tensor:
         """The last hidden state after the prepared prefix and each context."""
         trie = Trie(contexts)
-        nodes = [trie.last_node[context] for context in contexts]
-        return self._forward(trie, len(self._prefix_ids), iter(self._prefix), nodes)[nodes]
+        layout = Layout(trie)
+        ends = [int(layout.places[trie.last_node[context]]) for context in contexts]
+        return self._forward(layout, len(self._prefix_ids), iter(self._prefix), ends)[ends]
 
     def log_probs(self, prompts: Sequence[Prompt]) -> Tensor:
         reads = [(prompt, read) for prompt in prompts for read in prompt.reads()]
@@ -128,24 +129,21 @@ class PackedForward:
 
     def _forward(
         self,
-        trie: Trie,
+        layout: Layout,
         start: int,
         past: Iterator[LayerPrefix],
         wanted: Sequence[int] = (),
         keep: Callable[[LayerPrefix], None] | None = None,
     ) -> Tensor:
-        tile = max(16, 1 << (max(trie.depths) // 8).bit_length())
-        if not trie.is_chain:
-            trie.pad(tile)
         layers = self.decoder.config.num_hidden_layers
-        pack = Pack(trie, tile, self.dtype, layers, sorted(set(wanted)), past, keep)
+        pack = Pack(layout, self.dtype, layers, sorted(set(wanted)), past, keep)
         half = self.dtype != torch.float32
         before = attention.current.set(pack)
         try:
             with torch.autocast(self.device.type, self.dtype if half else None, enabled=half):
                 output = self.decoder(
-                    input_ids=torch.tensor([trie.tokens], device=self.device),
-                    position_ids=torch.tensor([trie.depths], device=self.device) + start,
+                    input_ids=torch.tensor(layout.tokens[None], device=self.device),
+                    position_ids=torch.tensor(layout.depths[None] + start, device=self.device),
                     use_cache=False,
                 )
         finally:

@@ -1,6 +1,7 @@
 """Token sequences merged by their common beginnings and laid out as one flat sequence."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,31 +34,42 @@ class Trie:
     def __len__(self) -> int:
         return len(self.tokens)
 
-    @property
-    def is_chain(self) -> bool:
-        return self.depths[-1] == len(self) - 1
 
-    def pad(self, multiple: int) -> None:
-        """Add lone nodes, which no other node can see."""
-        for node in range(len(self), len(self) + -len(self) % multiple):
-            self.tokens.append(self.tokens[0])
-            self.depths.append(0)
-            self.ends.append(node + 1)
+class Tiles(NamedTuple):
+    """Runs of nodes that see equally many keys."""
 
-    def tiles(self, size: int) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
-        """For each run of `size` nodes, the few nodes it can see, and which of them sees which.
+    keys: NDArray[np.int64]  # (tiles, keys): places in the sequence
+    visible: NDArray[np.bool_]  # (tiles, nodes in a tile, keys)
 
-        Shapes are (tiles, keys) and (tiles, size, keys). A run sees only itself and the
-        ancestors of its first node, so the work grows with the depth, not with the batch.
-        """
-        ends = np.array(self.ends)
-        queries = np.arange(len(self)).reshape(-1, size)
-        width = size + max(self.depths[::size])
-        width += -width % 16  # vector kernels want whole registers
-        keys = np.repeat(queries[:, :1], width, axis=1)
-        real = np.zeros(keys.shape, dtype=bool)
-        for tile, own in enumerate(queries):
-            seen = np.flatnonzero(ends[: own[-1] + 1] > own[0])
-            keys[tile, : len(seen)], real[tile, : len(seen)] = seen, True
-        asking, asked = queries[:, :, None], keys[:, None, :]
-        return keys, real[:, None, :] & (asked <= asking) & (asking < ends[asked])
+
+class Layout:
+    """A trie as one sequence for the model.
+
+    A run of nodes in depth-first order sees only itself and the ancestors of its first node, so
+    attention costs what the depth demands, not what the batch does. Runs are sorted by how much
+    they see, so that shallow ones are not padded to the width of deep ones. A chain has no tiles.
+    """
+
+    def __init__(self, trie: Trie) -> None:
+        self.tiles: list[Tiles] = []
+        self.tokens, self.depths = np.array(trie.tokens), np.array(trie.depths)
+        self.places = np.arange(len(trie))  # of each node in the sequence
+        if trie.depths[-1] == len(trie) - 1:
+            return
+        size = max(16, 1 << (max(trie.depths) // 16).bit_length())
+        spare = -len(trie) % size  # filled with lone nodes, which no other node sees
+        tokens, depths = np.pad(self.tokens, (0, spare), "edge"), np.pad(self.depths, (0, spare))
+        ends = np.append(trie.ends, np.arange(spare) + len(trie) + 1)
+        widths = size + -(-depths[::size] // size) * size
+        runs = np.arange(len(ends)).reshape(-1, size)
+        order = runs[np.argsort(widths, kind="stable")].ravel()
+        self.tokens, self.depths, self.places = tokens[order], depths[order], np.argsort(order)
+        for width in np.unique(widths):
+            queries = runs[widths == width]
+            keys = np.full((len(queries), width), -1)
+            for tile, own in enumerate(queries):
+                seen = np.flatnonzero(ends[: own[-1] + 1] > own[0])
+                keys[tile, : len(seen)] = seen
+            asking, asked = queries[:, :, None], keys[:, None, :]
+            visible = (asked >= 0) & (asked <= asking) & (asking < ends[asked])
+            self.tiles.append(Tiles(self.places[keys], visible))
