@@ -148,7 +148,7 @@ def test_what_is_left_after_any_batch_scores_the_same_in_bfloat16():
 
 def test_a_full_device_gets_smaller_batches_and_then_a_message(monkeypatch):
     model = random_model("llama")
-    engine, room = engine_for(model), 4
+    engine, room = engine_for(model), 12
     run = engine.forward.log_probs
 
     def short_of_memory(batch):
@@ -158,9 +158,10 @@ def test_a_full_device_gets_smaller_batches_and_then_a_message(monkeypatch):
 
     monkeypatch.setattr(engine.forward, "log_probs", short_of_memory)
     assert_exact(engine, model, make_prompts())
-    room = 0
+    room, learnt = 0, engine.batch_tokens
     with pytest.raises(CellError, match="no memory for a prompt"):
         collect(engine, make_prompts())
+    assert engine.batch_tokens == learnt
 
 
 def test_batches_follow_free_memory():

@@ -138,6 +138,7 @@ def test_macros_and_variables_outside_the_blocks(table):
         ("{{ row.amount }}", "must write .* once"),
         ("{{ row._cells }}{{ answer }}", "unsafe"),
         ("{{ row.__class__.__mro__ }}{{ answer }}", "unsafe"),
+        ("{{ row.when.value.to_numpy().tofile('out') }}{{ answer }}", "to_numpy"),
         ("{% include 'own.jinja' %}{{ answer }}", "no loader"),
         ("Lost {% block example %}{{ answer }}{% endblock %}", "outside the blocks"),
         ("{% block example %}{{ answer }}{% endblock %}{% block intor %}{% endblock %}", "intor"),

@@ -154,6 +154,12 @@ def test_7_trees_take_any_names_unseen_categories_and_repeat(frame):
     pd.testing.assert_frame_equal(first, scores(frame, out="second", **options), check_exact=True)
 
 
+def test_8_tied_llm_scores_are_noted(tiny):
+    Path("ties.jinja").write_text("{{ row.parties }}: {{ answer }}")
+    scores(method="llm", template="ties.jinja", model=tiny, shots=0, test_rows=40)
+    assert "only 2 distinct scores" in harness.load("runs/simulated")["note"][0]
+
+
 def test_8_nothing_is_silent(frame):
     options = {"data": frame, "model": GPT2, "template": "text", "seeds": 1, "test_rows": 4}
     table = harness.run(

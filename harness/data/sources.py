@@ -11,12 +11,6 @@ from harness.data.simulator import simulate
 from harness.data.task import Source, Task
 from harness.errors import InputError, suggest
 
-DATA_SUFFIXES = {".csv", ".tsv", ".parquet"}
-
-
-def is_data_file(path: Path) -> bool:
-    return bool(DATA_SUFFIXES & {suffix.lower() for suffix in path.suffixes})
-
 
 def read_source(task: Task, data: Path | pd.DataFrame | None) -> tuple[pd.DataFrame, str]:
     """The table as it is stored, and what to call it in messages."""

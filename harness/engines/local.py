@@ -57,6 +57,7 @@ class LocalEngine:
 
     def _run(self, queue: list[Prompt]) -> Iterator[tuple[list[Prompt], list[float]]]:
         """The batches of prompts with one prefix, in order, made smaller if memory runs out."""
+        before = self.batch_tokens
         while queue:
             batches = self._plan(queue)
             try:
@@ -67,6 +68,7 @@ class LocalEngine:
                     queue = queue[len(batch) :]
             except torch.OutOfMemoryError:
                 if self.batch_tokens <= _FEWEST_TOKENS:
+                    self.batch_tokens = before  # the prompt is at fault, and later cells are not
                     raise CellError(
                         f"The device has no memory for a prompt of {queue[0].positions:,} tokens."
                         " Use fewer shots, a smaller model or --dtype bfloat16."
@@ -121,8 +123,8 @@ def _checked_fast_path(model: Any) -> PackedForward:
         packed = PackedForward(model)
         packed.prepare(prefix)
         found = head(packed.states(contexts))
-    except (RuntimeError, TypeError, AttributeError, ValueError) as error:
-        raise UnsupportedModelError(f"packing failed ({error})") from error
+    except Exception as error:  # a model that was not written for this can raise anything
+        raise UnsupportedModelError(str(error).partition("\n")[0]) from error
     difference = (found - expected).std(-1) / expected.std(-1)
     if not difference.max() < (0.2 if half else 1e-3):
         raise UnsupportedModelError("packed rows did not match it")

@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from pathlib import Path
 from typing import Any
 
 import urllib3
@@ -99,19 +100,18 @@ class ServerEngine:
         self._http.clear()
 
     def _find_model(self) -> dict[str, Any]:
-        """An alias can be anything; `root` says which weights are behind it."""
+        """A server knows a model by the name it was loaded from (`root`) and by an alias."""
         try:
-            cards = self._request("/v1/models")["data"]
-            roots = {str(card.get("root") or card["id"]).rstrip("/"): card for card in cards}
+            cards: list[dict[str, Any]] = self._request("/v1/models")["data"]
+            names = [(str(card["id"]), str(card.get("root") or card["id"])) for card in cards]
         except (LookupError, TypeError, AttributeError):
             raise CellError(f"{self._url} does not list its models as vLLM does.") from None
-        if self._model not in roots:
-            raise CellError(
-                f"{self._url} serves {', '.join(roots) or 'no model'}, not {self._model}. Name its"
-                " model with --model."
-            )
-        card: dict[str, Any] = roots[self._model]
-        return card
+        wanted = {Path(self._model), Path(self._model).resolve()}
+        for card, known_as in zip(cards, names, strict=True):
+            if wanted & set(map(Path, known_as)):
+                return card
+        served = ", ".join(root for _, root in names) or "no model"
+        raise CellError(f"{self._url} serves {served}, not {self._model}. Name it with --model.")
 
     def _ask(self, model: str, question: Question) -> dict[int, float]:
         ids, tokens = question

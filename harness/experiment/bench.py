@@ -17,7 +17,7 @@ from harness.methods.step import Context, Labelled
 from harness.store.records import Entry, TaskRecord, key_of
 
 SLOW_TEST_ROWS = 1000
-SLOW_VALIDATION_ROWS = 256
+SLOW_VALIDATION_ROWS = 128
 
 
 class Bench:

@@ -106,7 +106,8 @@ class Plan:
         size = job.learner.size(job.test.loc[sample])
         if not exact and not job.learner.fits(size.longest):  # say what the longest row needs
             sample, size = missing, job.learner.size(job.test.loc[missing])
-        scale = len(missing) / len(sample)
+        calibration = job.context.validation.labels if job.context.validation and not fit else ()
+        scale = (len(missing) + len(calibration)) / len(sample)
         work.prompt_tokens, work.longest_prompt = round(size.read * scale), size.longest
         work.computed_tokens = size.prefixes + round(size.own * scale)
         job.learner.check_length(size.longest)

@@ -7,13 +7,14 @@ from typing import Annotated, Any, Literal, TypeVar
 import pandas as pd
 from pydantic import AfterValidator, AliasChoices, BeforeValidator, ConfigDict, Field, InstanceOf
 
-from harness.data.sources import is_data_file
 from harness.data.task import SplitKind, Task, load_task, merged
 from harness.errors import InputError
 from harness.files import TASKS, Strict, read_yaml, validate
 
 PAPER_TEMPLATES = ["list", "text", "markdown"]
 TREES = ["random-forest", "xgboost", "lightgbm"]
+
+_YAML = (".yaml", ".yml")
 
 Item = TypeVar("Item")
 
@@ -125,7 +126,7 @@ class Request(Strict):
             changes["accounts"] = self.entity
         if self.split:
             changes["split"] = {"kind": self.split}
-        if self.task and not is_data_file(Path(self.task)):
+        if self.task and (self.task in TASKS.all() or Path(self.task).suffix in ("", *_YAML)):
             return load_task(self.task, changes), self.data
         if (self.task is None) == (self.data is None):
             raise InputError("Name either a task, or one table with its --label.")
@@ -145,7 +146,7 @@ def make_request(task: str | Path | pd.DataFrame, options: dict[str, Any]) -> Re
     if isinstance(task, pd.DataFrame):
         return validate(Request, options | {"data": task}, "The options")
     path = Path(task)
-    could_be_experiment = str(task) not in TASKS.all() and path.suffix in (".yaml", ".yml")
+    could_be_experiment = str(task) not in TASKS.all() and path.suffix in _YAML
     if not could_be_experiment or "task" not in (values := read_yaml(path)):
         return validate(Request, options | {"task": task}, "The options")
     stored = validate(Request, values, str(path))

@@ -125,5 +125,7 @@ def to_rows(rows: Rows, columns: list[ColumnInfo], digits: int | None) -> list[R
     for column in columns:
         values = rows[column.key]
         stored = values.astype(object).where(values.notna(), None).tolist()
+        # Templates get built-in types only: pandas and NumPy objects have methods that write files.
+        stored = [v.to_pydatetime() if isinstance(v, pd.Timestamp) else v for v in stored]
         by_column.append([Cell(column, column.text(value, digits), value) for value in stored])
     return [Row(list(cells)) for cells in zip(*by_column, strict=True)]

@@ -97,6 +97,11 @@ def _estimates(
         notes.append(f"{len(left_out)} of {len(line.cells)} seeds left out: {reason}")
     if constant := int((np.ptp(columns["score"], axis=1) == 0).sum()):
         notes.append(f"constant score in {constant} of {len(finished)} seeds")
+    elif (
+        line.names["model"]
+        and (fewest := min(f["score"].nunique() for f in frames)) < sum(shared) / 2
+    ):
+        notes.append(f"only {fewest} distinct scores, from equal prompts or a half-precision head")
     if len(finished) == 1 and line.names["shots"] != 0:
         notes.append("one seed, so the interval covers test rows only")
     for metric in metrics:
