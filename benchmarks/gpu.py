@@ -5,6 +5,7 @@ The model has Llama-3.2-1B's shape and random weights. The exit status is 1 if a
 
 import argparse
 import sys
+from copy import deepcopy
 from functools import partial
 
 import numpy as np
@@ -36,7 +37,7 @@ def make_config(layers):
 def make_model(config, device, dtype):
     torch.manual_seed(0)
     with torch.device(device):
-        model = AutoModelForCausalLM.from_config(config, dtype=torch.float32).eval()
+        model = AutoModelForCausalLM.from_config(deepcopy(config), dtype=torch.float32).eval()
     for parameter in model.parameters():  # the rotary frequencies must stay in float32
         parameter.data = parameter.data.to(dtype)
     return model

@@ -70,6 +70,8 @@ def _gzipped(frame):
 
 SAME = {
     "bom and crlf": lambda f: saved(f, encoding="utf-8-sig", lineterminator="\r\n"),
+    "trailing commas": lambda f: saved(f, lineterminator=",,\n"),
+    "blank lines": lambda f: saved(f, lineterminator="\n  \n\n"),
     "all quoted": lambda f: saved(f, quoting=1),
     "tabs": lambda f: saved(f, "saved.tsv", sep="\t"),
     "gzip": _gzipped,

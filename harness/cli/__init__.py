@@ -22,6 +22,8 @@ app.add_typer(libraries.tasks, name="task")
 
 def main() -> None:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     try:
         app(prog_name="harness")
     except HarnessError as error:

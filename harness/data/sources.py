@@ -47,7 +47,9 @@ def read_file(path: Path) -> pd.DataFrame:
             frame = csv.read_csv(
                 path,
                 parse_options=csv.ParseOptions(
-                    delimiter="\t" if ".tsv" in suffixes else ",", newlines_in_values=True
+                    delimiter="\t" if ".tsv" in suffixes else ",",
+                    newlines_in_values=True,
+                    invalid_row_handler=lambda row: "error" if row.text.strip() else "skip",
                 ),
                 convert_options=csv.ConvertOptions(strings_can_be_null=True),
             ).to_pandas(date_as_object=False, split_blocks=True, self_destruct=True)
@@ -74,6 +76,8 @@ def require_columns(frame: pd.DataFrame, names: list[str], place: str, way_out: 
 
 
 def _tidy(frame: pd.DataFrame, place: str) -> pd.DataFrame:
+    # A separator at the end of each line makes a column with no name and no values.
+    frame = frame.loc[:, [name != "" or bool(values.count()) for name, values in frame.items()]]
     names = pd.Index([str(name).strip() or f"Unnamed: {at}" for at, name in enumerate(frame)])
     if names.has_duplicates:
         raise InputError(
