@@ -29,14 +29,20 @@ def peak_flops(dtype, device="cpu"):
 
 
 def needed_flops(config, prompts):
-    """For a LLaMA, if no shared beginning is ever computed twice."""
+    """For a LLaMA, with no shared beginning computed twice and no unread state computed at all."""
     prefix = len(prompts[0].prefix)
     trie = Trie(prompt.ids[prefix:] for prompt in prompts)
     positions = np.concatenate([np.arange(prefix), prefix + np.array(trie.depths)]) + 1
     queries = config.num_attention_heads * config.head_dim
     keys = config.num_key_value_heads * config.head_dim
     weights = config.hidden_size * (2 * queries + 2 * keys + 3 * config.intermediate_size)
-    return config.num_hidden_layers * (2 * weights * len(positions) + 4 * queries * positions.sum())
+    read = positions[prefix + np.array(list(trie.last_node.values()))]
+
+    def layer(at):
+        return 2 * weights * len(at) + 4 * queries * at.sum()
+
+    last_keys = 4 * config.hidden_size * keys * (len(positions) - len(read))
+    return (config.num_hidden_layers - 1) * layer(positions) + layer(read) + last_keys
 
 
 def print_row(*cells):

@@ -9,6 +9,7 @@ from support import GPT2, bench, real_data, scores
 
 import harness
 from harness import InputError
+from harness.experiment.grid import expand
 
 TREES = ["random-forest", "xgboost", "lightgbm"]
 OUTCOME = ["method", "shots", "row", "score", "decision"]
@@ -71,8 +72,6 @@ def test_2_shots_are_balanced_nested_shuffled_and_from_training(frame):
 
 
 def test_2_every_method_gets_the_same_rows(frame, tiny):
-    from harness.experiment.grid import expand
-
     found = bench(data=frame, model=tiny, shots=8, seeds=2, test_rows=40)
     jobs = [(cell.seed, found.job(cell)) for cell in expand(found.request)]
     assert len({(seed, tuple(job.train.rows.index)) for seed, job in jobs}) == 2

@@ -6,16 +6,21 @@ import shutil
 import subprocess
 import sys
 import time
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from support import HARNESS, SMALL, cli, plain_log_odds, random_model, scores
+from support import HARNESS, SMALL, bench, cli, plain_log_odds, random_model, scores
 from transformers import AutoModelForCausalLM
 
 import harness
 from harness import InputError
+from harness.experiment.grid import expand
+from harness.experiment.job import execute_whole
+from harness.process import Helper
+from harness.store.folder import Store
 
 
 @pytest.fixture
@@ -59,7 +64,7 @@ def test_more_test_rows_score_only_the_new_ones(llm):
     assert large.loc[small["row"], "score"].tolist() == small["score"].tolist()
 
 
-def test_a_finished_run_loads_no_model_and_no_tree_library_meets_torch(tiny):
+def test_a_finished_run_loads_no_model_and_no_tree_library(tiny):
     code = (
         "import sys, harness;"
         f"t = harness.run('simulated', model={tiny!r}, shots=4, seeds=1, test_rows=4);"
@@ -68,6 +73,15 @@ def test_a_finished_run_loads_no_model_and_no_tree_library_meets_torch(tiny):
     )
     loaded = [subprocess.check_output([sys.executable, "-c", code], text=True) for _ in range(2)]
     assert [names.strip() for names in loaded] == ["transformers", ""]
+
+
+def test_the_tree_process_never_imports_torch():
+    rows = bench(method="lightgbm", shots=4)
+    job = rows.job(expand(rows.request)[0])
+    with closing(Helper("tree")) as helper:
+        helper.call(execute_whole, job, Store(Path()).scores("none"), False)
+        loaded = helper.call(lambda: set(sys.modules))
+    assert "lightgbm" in loaded and "torch" not in loaded
 
 
 def test_no_old_score_is_served_after_a_change(llm, tiny):

@@ -23,18 +23,23 @@ def run_plan(plan: Plan) -> None:
             " leave its table. Their scores are kept for the command that made them."
         )
     with closing(bench.engines), Meter(sum(work.effort for work in left)) as meter:
-        for engine, group in groupby(left, key=lambda work: work.cell.engine):
-            # torch and the tree libraries each bring an OpenMP; on macOS the two crash together.
-            with closing(Helper("tree")) as trees:
-                for number, work in enumerate(group):
-                    with _failure_recorded(plan, work):
-                        if engine and number == 0:
-                            dtype = "" if engine.dtype == "auto" else f" in {engine.dtype}"
-                            how = bench.engines.get(engine).description
-                            say(f"{work.cell.model} runs{dtype} with {how}.")
-                            meter.restart_clock()
-                        meter.begin(work.label)
-                        _run_cell(plan, work, trees, meter)
+        for _, group in groupby(left, key=lambda work: work.cell.engine):
+            _run_group(plan, list(group), meter)
+
+
+def _run_group(plan: Plan, group: list[Work], meter: Meter) -> None:
+    """Cells that share an engine, or that need none."""
+    # torch and the tree libraries each bring an OpenMP; on macOS the two crash together.
+    with closing(Helper("tree")) as trees:
+        for work in group:
+            with _failure_recorded(plan, work):
+                if work is group[0] and (spec := work.cell.engine):
+                    dtype = "" if spec.dtype == "auto" else f" in {spec.dtype}"
+                    how = plan.bench.engines.get(spec).description
+                    say(f"{work.cell.model} runs{dtype} with {how}.")
+                    meter.restart_clock()
+                meter.begin(work.label)
+                _run_cell(plan, work, trees, meter)
 
 
 @contextmanager
@@ -53,16 +58,14 @@ def _failure_recorded(plan: Plan, work: Work) -> Iterator[None]:
 
 def say_size(plan: Plan, left: list[Work]) -> None:
     say("\n".join(plan.bench.describe()))
-    tokens = sum(work.computed_tokens for work in left)
-    amount = f"{sum(work.rows for work in left):,} rows to score" + f", about {tokens:,} tokens" * (
-        tokens > 0
-    )
-    failed = sum(entry.problem == "failed" for entry in plan.entries)
-    say(
-        f"{len(plan.entries)} cells: "
-        + (f"{len(left)} to run, {amount}" if left else "nothing to run")
-        + (f"; {failed} cannot run." if failed else ".")
-    )
+    amounts = ["nothing to run"]
+    if left:
+        amounts = [f"{len(left)} to run", f"{sum(work.rows for work in left):,} rows to score"]
+    if tokens := sum(work.computed_tokens for work in left):
+        amounts.append(f"about {tokens:,} tokens")
+    if failed := sum(entry.problem == "failed" for entry in plan.entries):
+        amounts.append(f"{failed} cannot run")
+    say(f"{len(plan.entries)} cells: {', '.join(amounts)}.")
 
 
 def _run_cell(plan: Plan, work: Work, trees: Helper, meter: Meter) -> None:
