@@ -9,10 +9,11 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 _SECONDS_BETWEEN_LINES = 15
+_console = Console(stderr=True)  # one for both, so that messages appear above the bar
 
 
 def say(message: str) -> None:
-    Console(stderr=True).print(message, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    _console.print(message, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 class Meter:
@@ -21,17 +22,16 @@ class Meter:
     def __init__(self, effort: float) -> None:
         self._total, self._done, self._label = effort, 0.0, ""
         self._began = self._said = time.monotonic()
-        console = Console(stderr=True)
         self._bar = Progress(
             TextColumn("{task.description}", markup=False),
             BarColumn(),
             TaskProgressColumn(),
             TextColumn("{task.fields[left]}"),
-            console=console,
+            console=_console,
             transient=True,
             redirect_stdout=False,
             refresh_per_second=2,
-            disable=not console.is_terminal,
+            disable=not _console.is_terminal,
         )
         self._task = self._bar.add_task("", total=effort, left="")
 
