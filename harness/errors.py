@@ -16,6 +16,11 @@ class CellError(HarnessError):
     """One cell could not be scored; the others go on (exit status 1)."""
 
 
+def first_line(error: BaseException) -> str:
+    """Libraries append stack traces and advice of their own."""
+    return str(error).strip().partition("\n")[0]
+
+
 def suggest(name: str, choices: Iterable[str]) -> str:
     """A sentence that offers the nearest valid name, or all of them if they are few."""
     names = [str(choice) for choice in choices]

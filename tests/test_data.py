@@ -105,6 +105,7 @@ REFUSED = {
     "Did you mean 'is_fraud'": lambda f: saved(f.rename(columns={"isFraud": "is_fraud"})),
     "two columns named 'amount'": lambda f: saved(f.rename(columns={"step": "amount"})),
     "UTF-8": lambda f: saved(f.assign(type="café"), encoding="cp1252"),
+    "Save it as CSV": lambda f: saved(f, "saved.xlsx"),
     "no file": lambda f: "absent.csv",
 }
 
@@ -120,6 +121,13 @@ def test_rows_without_a_label_are_counted_and_keep_the_others_ids(frame):
     used = np.concatenate([part.rows() for part in vars(found.split).values()])
     assert sorted(used) == [row for row in range(len(frame)) if row != 7]
     assert "1 rows" in found.describe()[0]
+
+
+def test_text_with_a_numeric_filler_is_text_and_a_bad_number_is_not(frame):
+    filled = frame.assign(token=frame["type"].where(frame.index % 9 == 0, "0"))
+    assert bench(saved(filled), label="isFraud").table.features["token"].dtype == "category"
+    with pytest.raises(InputError, match="'amount', row 7: 'oops' is not a number"):
+        bench(_with_cell(frame, "amount", "oops"), label="isFraud")
 
 
 def test_row_numbers_and_identifiers_of_a_bare_file_are_not_features(frame):
@@ -168,7 +176,7 @@ def test_kaggle(status, frame, serve, monkeypatch, tmp_path):
     class Kaggle(BaseHTTPRequestHandler):
         def do_POST(self):
             asked = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            assert asked["datasetSlug"] == "paysim1"
+            assert status != 200 or asked["datasetSlug"] == "paysim1"
             download = "fileName" in asked
             body = frame.to_csv(index=False) if download else '{"currentVersionNumber": 2}'
             self.send_response(status)
@@ -184,6 +192,8 @@ def test_kaggle(status, frame, serve, monkeypatch, tmp_path):
     else:
         with pytest.raises(InputError, match=r"kaggle.com/datasets/ealaxi/paysim1.*--data"):
             bench("paysim")
+        with pytest.raises(InputError, match=r"ieee-fraud-detection/data \(join the competition"):
+            bench("ieee-cis")
 
 
 def test_hub_data_sets_load_through_datasets(frame, serve, tmp_path):

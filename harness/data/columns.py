@@ -51,7 +51,8 @@ class ColumnReader:
         if form is not None or types.is_numeric_dtype(values):
             return self.numbers(key)
         text = categories(values)
-        numeric = text.str.fullmatch(_WRITTEN_NUMBER).sum() > text.count() / 2
+        words = text.cat.categories  # distinct ones, since "0" may fill most of a text column
+        numeric = words.str.fullmatch(_WRITTEN_NUMBER).sum() > len(words) / 2
         return self.numbers(key) if numeric else text
 
     def numbers(self, key: str) -> pd.Series:

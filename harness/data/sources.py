@@ -9,7 +9,7 @@ from pyarrow import csv
 
 from harness.data.simulator import simulate
 from harness.data.task import Source, Task
-from harness.errors import InputError, suggest
+from harness.errors import InputError, first_line, suggest
 
 
 def read_source(task: Task, data: Path | pd.DataFrame | None) -> tuple[pd.DataFrame, str]:
@@ -40,6 +40,8 @@ def read_file(path: Path) -> pd.DataFrame:
     if not path.is_file():
         raise InputError(f"There is no file {path}.")
     suffixes = {suffix.lower() for suffix in path.suffixes}
+    if other := suffixes & {".arff", ".json", ".jsonl", ".xls", ".xlsx", ".zip"}:
+        raise InputError(f"{path}: {min(other)} files cannot be read. Save it as CSV or Parquet.")
     try:
         if ".parquet" in suffixes:
             frame = pd.read_parquet(path)
@@ -118,7 +120,7 @@ def _from_kaggle(source: Source) -> list[Path]:
             return [Path(download(handle, path=name)) for name in source.files]
     except Exception as error:  # kagglehub's failures share no base class
         raise InputError(
-            f"Could not download {handle} from Kaggle ({str(error).splitlines()[0][:200]}). Get"
+            f"Could not download {handle} from Kaggle ({first_line(error)}). Get"
             f" {' and '.join(source.files)} from {page} and name your copy with --data."
         ) from None
 

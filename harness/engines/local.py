@@ -14,7 +14,7 @@ from harness.engines.base import Prompt, Scored, distinct, log_odds, spread
 from harness.engines.packed import PackedForward, check_config
 from harness.engines.plain import PlainForward
 from harness.engines.streams import run_in_streams
-from harness.errors import CellError
+from harness.errors import CellError, first_line
 
 _CPU_TOKENS = 1024
 _GPU_TOKENS = 32768
@@ -124,7 +124,7 @@ def _checked_fast_path(model: Any) -> PackedForward:
         packed.prepare(prefix)
         found = head(packed.states(contexts))
     except Exception as error:  # a model that was not written for this can raise anything
-        raise UnsupportedModelError(str(error).partition("\n")[0]) from error
+        raise UnsupportedModelError(first_line(error)) from error
     difference = (found - expected).std(-1) / expected.std(-1)
     if not difference.max() < (0.2 if half else 1e-3):
         raise UnsupportedModelError("packed rows did not match it")

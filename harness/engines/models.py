@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from harness.errors import InputError
+from harness.errors import InputError, first_line
 
 _MODEL_FILES = {".bin", ".jinja", ".json", ".model", ".safetensors", ".txt"}
 
@@ -102,6 +102,6 @@ def _explained(name: str) -> Iterator[None]:
                 " then log in with `hf auth login` or set HF_TOKEN."
             ) from None
         raise InputError(
-            f"Cannot load the model {name}: {str(error).strip().splitlines()[0]} --model takes a"
+            f"Cannot load the model {name}: {first_line(error)} --model takes a"
             " folder or a hub id; for a private or gated one, log in with `hf auth login`."
         ) from None

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from itertools import groupby
 
-from harness.errors import CellError, InputError
+from harness.errors import CellError, InputError, first_line
 from harness.experiment.job import execute, execute_whole
 from harness.experiment.plan import Plan, Work
 from harness.experiment.progress import Meter, say
@@ -50,7 +50,7 @@ def _failure_recorded(plan: Plan, work: Work) -> Iterator[None]:
         raise
     except Exception as error:  # whatever a library raises, the other cells go on
         kind = "" if isinstance(error, CellError) else f"{type(error).__name__}: "
-        reason = kind + str(error).strip().partition("\n")[0]
+        reason = kind + first_line(error)
         say(f"Failed: {work.label}: {reason}")
         work.fail(reason)
         plan.store.update(work.entries)

@@ -13,7 +13,7 @@ import pandas as pd
 from filelock import FileLock, Timeout
 
 from harness.data.split import Part
-from harness.errors import HarnessError, InputError
+from harness.errors import HarnessError, InputError, first_line
 from harness.store.records import FORMAT, Entry, Fit, Index, TaskRecord
 
 _SCORE_TYPES = {
@@ -172,5 +172,5 @@ def _reading(path: Path) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError, LookupError, TypeError) as error:
-        cause = str(error).splitlines()[0]
+        cause = first_line(error)
         raise InputError(f"{path} is damaged ({cause}). Delete it and repeat the run.") from None
