@@ -7,8 +7,6 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.errors import CellError
-
 Ids = tuple[int, ...]
 
 
@@ -70,13 +68,6 @@ def common_length(first: Sequence[int], second: Sequence[int]) -> int:
     return min(len(first), len(second))
 
 
-def log_odds(prompts: Sequence[Prompt], log_probs: Sequence[float]) -> NDArray[np.float64]:
-    """Sum the log-probabilities of all the prompts' reads, given in order, by prompt."""
-    terms = [(at, read.sign) for at, prompt in enumerate(prompts) for read in prompt.reads()]
-    owners, signs = np.array(terms).T
-    return np.bincount(owners, signs * np.asarray(log_probs)).astype(np.float64)
-
-
 def distinct(prompts: Sequence[Prompt]) -> list[list[int]]:
     """The positions of equal prompts, grouped, in the order of their tokens."""
     prefixes: dict[int, int] = {}  # by identity, so that a long prefix is hashed once
@@ -89,30 +80,13 @@ def distinct(prompts: Sequence[Prompt]) -> list[list[int]]:
     return [groups[key] for key in sorted(groups)]
 
 
-def spread(groups: Sequence[list[int]], scores: NDArray[np.float64]) -> Scored:
-    """Give each group's one score to all of its prompts."""
-    return Scored([at for group in groups for at in group], scores.repeat([*map(len, groups)]))
-
-
-Question = tuple[Ids, list[int]]  # token ids, and the next tokens to give log-probabilities for
-
-
-def questions(prompt: Prompt) -> list[Question]:
-    """For backends that answer one position at a time. Labels of one token make one question."""
-    by_context: dict[Ids, list[int]] = {}
-    for context, token, _ in prompt.reads():
-        by_context.setdefault(context, []).append(token)
-    return [(prompt.prefix + context, tokens) for context, tokens in by_context.items()]
-
-
-def answered(prompt: Prompt, answers: Iterator[dict[int, float]]) -> list[float]:
-    """Take the answers to a prompt's questions, and give the log-probability of each read."""
-    reads = prompt.reads()
-    by_context = {context: next(answers) for context in dict.fromkeys(r.context for r in reads)}
-    found = [by_context[context].get(token, np.nan) for context, token, _ in reads]
-    if not np.isfinite(found).all():
-        raise CellError(
-            "vLLM did not return a log-probability for every label token. It must support"
-            " logprob_token_ids, as version 0.32 does."
-        )
-    return found
+def scored(
+    prompts: Sequence[Prompt], groups: Sequence[list[int]], log_probs: Sequence[float]
+) -> Scored:
+    """Sum each group's reads, whose log-probabilities come in order, for all of its prompts."""
+    terms = [
+        (at, read.sign) for at, group in enumerate(groups) for read in prompts[group[0]].reads()
+    ]
+    owners, signs = np.array(terms).T
+    log_odds = np.bincount(owners, signs * np.asarray(log_probs)).astype(np.float64)
+    return Scored([at for group in groups for at in group], log_odds.repeat([*map(len, groups)]))

@@ -10,7 +10,7 @@ import torch
 
 from harness.engines import onednn
 from harness.engines.attention import UnsupportedModelError
-from harness.engines.base import Prompt, Scored, distinct, log_odds, spread
+from harness.engines.base import Prompt, Scored, distinct, scored
 from harness.engines.packed import PackedForward, check_config
 from harness.engines.plain import PlainForward
 from harness.engines.streams import run_in_streams
@@ -28,16 +28,18 @@ class LocalEngine:
     def __init__(self, load: Callable[[], Any], *, batch_tokens: int | None = None) -> None:
         onednn.keep_freed_memory()
         model = load().eval()
+        packed, changed, path = None, False, "shared prefix, packed rows"
         try:
-            self.forward: PackedForward | PlainForward = _checked_fast_path(model)
-            path = "shared prefix, packed rows"
+            check_config(model.config.get_text_config())
+            changed = True
+            packed = _checked_fast_path(model)
         except UnsupportedModelError as reason:
             path = f"plain forward, because {reason}"
-            model = None
-        if model is None:  # the attempt changed its layers
+        if changed and not packed:  # the attempt replaced some of its layers
+            del model
             _free_memory()
             model = load().eval()
-            self.forward = PlainForward(model)
+        self.forward: PackedForward | PlainForward = packed or PlainForward(model)
         self.description = f"transformers on {model.device.type} ({path})"
         self.batch_tokens = batch_tokens or _batch_tokens(model)
 
@@ -52,7 +54,7 @@ class LocalEngine:
             queue = [prompts[group[0]] for group in groups]
             done = 0
             for batch, log_probs in self._run(queue):
-                yield spread(groups[done : done + len(batch)], log_odds(batch, log_probs))
+                yield scored(prompts, groups[done : done + len(batch)], log_probs)
                 done += len(batch)
 
     def _run(self, queue: list[Prompt]) -> Iterator[tuple[list[Prompt], list[float]]]:
@@ -88,9 +90,8 @@ class LocalEngine:
         while start < len(queue):
             first = self.forward.cost(queue[start], None)
             limit = self.batch_tokens
-            if (
-                self.forward.streams > 1
-            ):  # batches shrink toward the end, so that streams finish together
+            # Batches shrink toward the end, so that streams finish together.
+            if self.forward.streams > 1:
                 left = first + used[-1] - used[start]
                 limit = min(limit, max(limit // 4, left // self.forward.streams))
             stop = max(start + 1, int(used.searchsorted(used[start] + limit - first, "right")))
@@ -107,7 +108,6 @@ class LocalEngine:
 def _checked_fast_path(model: Any) -> PackedForward:
     """The fast path, once it has matched the stock forward pass on a few rows."""
     config = model.config.get_text_config()
-    check_config(config)
     half = model.dtype != torch.float32
     draw = torch.randint(config.vocab_size, (40,), generator=torch.Generator().manual_seed(0))
     ids = tuple(draw.tolist())

@@ -9,16 +9,8 @@ from typing import Any
 
 import urllib3
 
-from harness.engines.base import (
-    Prompt,
-    Question,
-    Scored,
-    answered,
-    distinct,
-    log_odds,
-    questions,
-    spread,
-)
+from harness.engines.base import Prompt, Scored, distinct
+from harness.engines.questions import Question, answered, check_room, questions
 from harness.errors import CellError, InputError
 
 KEY_VARIABLE = "VLLM_API_KEY"
@@ -66,9 +58,7 @@ class ServerEngine:
     def score(self, prompts: Sequence[Prompt]) -> Iterator[Scored]:
         # After a failure, whatever answers now may be another server with another model.
         served = self._served = self._served or self._find_model()
-        needed, limit = max(prompt.positions for prompt in prompts) + 1, served.get("max_model_len")
-        if limit and needed > limit:
-            raise CellError(f"A prompt needs {needed:,} tokens; the server has room for {limit:,}.")
+        check_room(prompts, served.get("max_model_len"), "the server")
         stop, failures = threading.Event(), list[CellError]()
 
         def score_one(group: list[int]) -> Scored | None:
@@ -77,7 +67,7 @@ class ServerEngine:
             prompt = prompts[group[0]]
             try:
                 answers = (self._ask(served["id"], question) for question in questions(prompt))
-                return spread([group], log_odds([prompt], answered(prompt, answers)))
+                return answered(prompts, [group], answers)
             except CellError as error:
                 failures.append(error)
                 stop.set()

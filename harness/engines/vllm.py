@@ -4,17 +4,9 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from harness.engines.base import (
-    Prompt,
-    Question,
-    Scored,
-    answered,
-    distinct,
-    log_odds,
-    questions,
-    spread,
-)
+from harness.engines.base import Prompt, Scored, distinct
 from harness.engines.models import Model
+from harness.engines.questions import Question, answered, check_room, questions
 from harness.errors import CellError
 from harness.process import Helper
 
@@ -61,15 +53,12 @@ class VllmEngine:
             raise CellError(f"vLLM did not start: {error} Try --backend transformers.") from None
 
     def score(self, prompts: Sequence[Prompt]) -> Iterator[Scored]:
-        if (needed := max(prompt.positions for prompt in prompts) + 1) > self._limit:
-            raise CellError(f"A prompt needs {needed:,} tokens; vLLM has room for {self._limit:,}.")
+        check_room(prompts, self._limit, "vLLM")
         groups = distinct(prompts)  # sorted, so rows that begin alike share cached blocks
         for start in range(0, len(groups), _PROMPTS_AT_ONCE):
             batch = groups[start : start + _PROMPTS_AT_ONCE]
-            unique = [prompts[group[0]] for group in batch]
-            answers = iter(self._helper.call(_ask, unique))
-            log_probs = [value for prompt in unique for value in answered(prompt, answers)]
-            yield spread(batch, log_odds(unique, log_probs))
+            answers = self._helper.call(_ask, [prompts[group[0]] for group in batch])
+            yield answered(prompts, batch, iter(answers))
 
     def close(self) -> None:
         self._helper.close()

@@ -59,9 +59,8 @@ def execute_whole(job: Job, stored: pd.DataFrame, fitted: bool) -> list[Fit | pd
 
 def _describe_fit(learner: Learner, context: Context) -> Fit:
     fit = Fit(members=learner.members, notes=learner.notes)
-    if (
-        context.validation is None
-    ):  # shots are half fraud, so a score is a likelihood ratio as it is
+    # Shots are half fraud, so a k-shot score is a likelihood ratio as it is.
+    if context.validation is None:
         return fit
     rows, labels = context.validation
     scores = np.zeros(len(rows))

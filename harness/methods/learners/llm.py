@@ -38,9 +38,8 @@ class LlmSettings(Strict):
     columns: int | None = Field(default=None, ge=1)
     overflow: Literal["refuse", "windows"] = "refuse"
     select: Literal["random", "nearest"] = "random"
-    examples: int = Field(
-        default=16, ge=2, multiple_of=2
-    )  # in a prompt, where all labels may be used
+    # Shots in a prompt, where a cell may use all labels.
+    examples: int = Field(default=16, ge=2, multiple_of=2)
 
 
 @dataclass(frozen=True)
