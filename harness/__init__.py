@@ -5,9 +5,18 @@ from typing import TYPE_CHECKING, Any
 from harness.errors import HarnessError, InputError
 
 if TYPE_CHECKING:
-    from harness.api import export, load, run, show_prompts, simulate
+    from harness.api import explain, export, load, run, show_prompts, simulate
 
-__all__ = ["HarnessError", "InputError", "export", "load", "run", "show_prompts", "simulate"]
+__all__ = [
+    "HarnessError",
+    "InputError",
+    "explain",
+    "export",
+    "load",
+    "run",
+    "show_prompts",
+    "simulate",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -8,6 +8,7 @@ import pandas as pd
 
 from harness.data.simulator import simulate
 from harness.errors import InputError
+from harness.experiment.explanation import column_weights
 from harness.experiment.plan import Plan
 from harness.experiment.preview import preview
 from harness.experiment.request import make_request
@@ -15,7 +16,7 @@ from harness.experiment.runner import run_plan, say_size
 from harness.report.lines import Line, filter_lines, read_lines
 from harness.report.results import METRICS, check_metrics, row_scores, summarise
 
-__all__ = ["export", "load", "run", "show_prompts", "simulate"]
+__all__ = ["explain", "export", "load", "run", "show_prompts", "simulate"]
 
 TaskLike = str | Path | pd.DataFrame
 
@@ -38,7 +39,7 @@ def run(
     if dry_run:
         say_size(plan, plan.measure(exact=True))
         return plan.describe()
-    with plan.writing():
+    with plan.bench.writing():
         run_plan(plan)
         table = summarise(read_lines([plan.store.folder], plan.entries), metrics)
     table.attrs["out"] = str(plan.store.folder)
@@ -72,6 +73,21 @@ def show_prompts(
     """The text and token ids that a run would give the model for these rows."""
     request = make_request(task, options | {"template": template, "shots": shots})
     return preview(request, seed, list(rows))
+
+
+def explain(
+    task: TaskLike,
+    *,
+    rows: Sequence[int] = (),
+    shots: int | str = "all",
+    seed: int = 0,
+    **options: Any,
+) -> pd.DataFrame:
+    """Where the encoder looked: a record for each row and column, the heaviest column first.
+
+    It uses the tuned model in the run's folder, and tunes one if that is not there.
+    """
+    return column_weights(make_request(task, options | {"shots": shots}), seed, list(rows))
 
 
 def stored_lines(folders: Sequence[str | Path], where: dict[str, Any] | None) -> list[Line]:

@@ -7,6 +7,7 @@ label: Class
 time: Time # seconds from the first payment
 amount: Amount
 question: Is the card payment fraudulent?
+narrative: ["Payment of {Amount} in hour {hour}."]
 split: { kind: stratified } # two days are too few to hold a period back
 
 other_columns: keep # V1 to V28

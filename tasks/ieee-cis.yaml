@@ -9,6 +9,9 @@ time: TransactionDT # seconds
 amount: TransactionAmt
 accounts: [card1]
 question: Is the online payment fraudulent?
+narrative:
+  - "Payment of {TransactionAmt} for product {ProductCD} in hour {hour}."
+  - "Paid by {card4} {card6} card."
 split: { kind: time }
 
 # Over 400 more columns are anonymous. For prompts, keep a few with --columns.

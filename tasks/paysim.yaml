@@ -9,6 +9,10 @@ time_unit: hours
 amount: amount
 accounts: [nameOrig, nameDest]
 question: Is the mobile money transaction fraudulent?
+narrative:
+  - "{type} of {amount}, {parties}."
+  - "Sender had {oldbalanceOrg}, now {newbalanceOrig}."
+  - "Recipient had {oldbalanceDest}, now {newbalanceDest}."
 label_words: ["0", "1"] # legitimate first
 rewards: { caught: 10, passed: 1, false_alarm: -5, missed: -50 }
 split: { kind: time, test: 0.2, validation: 0.16 }

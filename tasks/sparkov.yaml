@@ -8,6 +8,9 @@ time: trans_date_trans_time
 amount: amt
 accounts: [cc_num, merchant]
 question: Is the card payment fraudulent?
+narrative:
+  - "Payment of {amt} for {category} in hour {hour}."
+  - "Cardholder {gender}, {age}, from a town of {city_pop} in {state}."
 split: { kind: time }
 
 # Names, streets and coordinates identify the cardholder. Every merchant's name begins with

@@ -3,7 +3,7 @@ import threading
 from http.server import ThreadingHTTPServer
 
 import pytest
-from support import SMALL, random_model
+from support import DISTILBERT, SMALL, random_model
 
 import harness
 
@@ -23,6 +23,21 @@ def tiny(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tiny")
     AutoTokenizer.from_pretrained(SMALL).save_pretrained(folder)
     random_model("llama", vocab_size=49152).save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.fixture(scope="session")
+def tiny_bert(tmp_path_factory):
+    """A two-layer BERT with random weights and a real tokenizer."""
+    import torch
+    from transformers import AutoTokenizer, BertConfig, BertModel
+
+    folder = tmp_path_factory.mktemp("tiny-bert")
+    AutoTokenizer.from_pretrained(DISTILBERT).save_pretrained(folder)
+    torch.manual_seed(0)
+    shape = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 2}
+    config = BertConfig(num_hidden_layers=2, max_position_embeddings=128, **shape)
+    BertModel(config).save_pretrained(folder)
     return str(folder)
 
 

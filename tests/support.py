@@ -12,6 +12,7 @@ from harness.experiment.request import make_request
 
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GPT2 = "openai-community/gpt2"
+DISTILBERT = "distilbert/distilbert-base-uncased"
 TEMPLATES = ["list", "text", "markdown", "json", "latex", "values"]
 HARNESS = [sys.executable, "-m", "harness"]
 _DATA = Path(os.environ.get("HARNESS_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))

@@ -197,3 +197,28 @@ def test_nearest_shots_are_the_closest_training_rows_of_each_class(table, tiny):
     found = scores(table, label="fraud", shots=4, select="nearest", **options)
     assert set(found["shots"]) == {"all"}
     assert set(found["variant"]) == {"examples=4 select=nearest"}
+
+
+def test_the_narrative_tells_the_tasks_sentences_and_then_what_they_leave_out(frame, tiny):
+    columns = ["type", "amount", "oldbalanceOrg", "newbalanceOrig", "oldbalanceDest"]
+    frame.loc[0, [*columns, "newbalanceDest", "nameDest"]] = ["DEBIT", 5.5, 9, 3.5, 0, None, "M1"]
+
+    def told(**options):
+        options |= {"data": frame, "model": tiny, "shots": 0, "rows": [0]}
+        return harness.show_prompts("narrative", "simulated", **options)[0]["prompt"].split("\n")[
+            -1
+        ]
+
+    start = "DEBIT of 5.50, customer to merchant. Sender had 9, now 3.50."
+    assert told() == f"{start} Recipient had 0, now missing. Fraud: "
+    assert told(drop="newbalanceDest") == f"{start} old balance at destination: 0. Fraud: "
+
+
+def test_the_narrative_names_the_most_extreme_anonymous_columns(tiny):
+    random = np.random.default_rng(0)
+    rows = pd.DataFrame(random.normal(size=(500, 6)) * [1, 1, 1, 1, 1, 100]).add_prefix("V")
+    rows.iloc[0] = [0.1, -9.04, 3, np.nan, 5, 150]
+    rows = rows.assign(fraud=np.arange(500) % 2, shop="web")
+    (shown,) = harness.show_prompts("narrative", rows, label="fraud", model=tiny, shots=0, rows=[0])
+    ending = "A transaction. shop: web. Low V1 -9. High V4 5. High V2 3. High V5 150. Fraud: "
+    assert shown["prompt"].endswith(ending)

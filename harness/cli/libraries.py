@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 import harness
-from harness.cli.options import DATA, MODEL, TaskName, with_options
+from harness.cli.options import DATA, MODEL, Rows, TaskName, with_options
 
 templates = typer.Typer(help="List, inspect and write templates.", no_args_is_help=True)
 tasks = typer.Typer(help="List, inspect and write tasks.", no_args_is_help=True)
@@ -31,7 +31,7 @@ def show_template(
     task: TaskName,
     shots: Annotated[str, typer.Option("-k", "--shots", metavar="K")] = "4",
     seed: Annotated[int, typer.Option(min=0)] = 0,
-    row: Annotated[list[int] | None, typer.Option(help="A 0-based data row. Repeats.")] = None,
+    row: Rows = None,
     format: Literal["text", "json"] = "text",
     **options: Any,
 ) -> None:

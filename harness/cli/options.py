@@ -20,12 +20,14 @@ DATA: Group = {
     "amount": (str, (), "COLUMN", "The column of money moved."),
     "entity": (list[str], (), "COLUMN", "An account column; the first makes the groups. Repeats."),
     "drop": (list[str], (), "COLUMN", "A column not to use. Repeats."),
+    "personal": (list[str], (), "COLUMN", "A column that no prompt may show. Repeats."),
     "base_rate": (float, (), "RATE", "The true fraud rate, if the file is a sample by class."),
     "split": (str, (), "KIND", "stratified, time or group. Default: the task's."),
-    "train_rows": (str, (), "N|all", "The most training rows for -k all. Default: all."),
+    "train_rows": (str, (), "N|all", "For -k all. Default: all, or a sample for slow steps."),
 }
 MODEL: Group = {
     "model": (list[str], (), "ID|DIR", "Default: HuggingFaceTB/SmolLM2-360M-Instruct. Repeats."),
+    "encoder": (list[str], (), "ID|DIR", "Default: distilbert/distilbert-base-uncased. Repeats."),
     "backend": (str, (), "NAME", "transformers, vllm or server. Default: the best at hand."),
     "url": (str, (), "URL", "The address of a running vLLM server."),
     "dtype": (str, (), "TYPE", "float32, bfloat16 or float16. Default: bfloat16 where native."),
@@ -36,21 +38,32 @@ MODEL: Group = {
     "set": (list[str], (), "METHOD.PARAM=VALUE", "A setting: llm.style=chat. Repeats, as a grid."),
 }
 GRID: Group = {
-    "template": (list[str], ("-t",), "NAME|FILE", "Default: list, text and markdown. Repeats."),
+    "template": (
+        list[str],
+        ("-t",),
+        "NAME|FILE",
+        "Default for llm: list, text, markdown. Repeats.",
+    ),
     "seeds": (int, (), "N", "Use seeds 0 to N-1. Default: 3."),
-    "test_rows": (str, (), "N|all", "Default: 1000 for the LLM, all for trees."),
+    "test_rows": (str, (), "N|all", "Default: 1000 with a language model, else all."),
     "out": (Path, (), "DIR", "The run's folder. Default: runs/TASK."),
+}
+ENCODER: Group = {
+    **{name: MODEL[name] for name in ("encoder", "dtype", "engine", "columns", "set")},
+    "template": (str, ("-t",), "NAME|FILE", "Default: narrative."),
+    "out": GRID["out"],
 }
 SHOTS: Group = {
     "shots": (list[str], ("-k",), "K,K", "Numbers of labelled rows, or all. Default: 4,16,64."),
 }
 METHODS: Group = {
-    "method": (list[str], ("-m",), "NAME", "llm, random-forest, xgboost or lightgbm. Repeats."),
+    "method": (list[str], ("-m",), "NAME", "llm, encoder, lightgbm:raw+llm-logits, ... Repeats."),
 }
 
 TaskName = Annotated[
     str, typer.Argument(metavar="TASK", help="A task's name or file, or a data file with --label.")
 ]
+Rows = Annotated[list[int] | None, typer.Option("--row", help="A 0-based data row. Repeats.")]
 TableFormat = Annotated[
     Literal["terminal", "markdown", "csv", "latex", "json"], typer.Option("--format")
 ]

@@ -1,17 +1,29 @@
-"""The commands that read a run's folder: table and export."""
+"""The commands that read a run's folder: table, export and explain."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import harness
-from harness.cli.options import Metrics, TableFormat, listed, pairs
+from harness.cli.options import (
+    DATA,
+    ENCODER,
+    Metrics,
+    Rows,
+    TableFormat,
+    TaskName,
+    listed,
+    pairs,
+    with_options,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from harness.report.layout import Grid
 
 app = typer.Typer()
 
@@ -54,6 +66,23 @@ def export(folders: Folders, where: Where = None) -> None:
     write_csv(row_scores(stored_lines(folders, _conditions(where))), sys.stdout)
 
 
+@app.command(epilog="Example: harness explain simulated -k 64 --row 45000")
+@with_options(Data=DATA, Model=ENCODER)
+def explain(
+    task: TaskName,
+    row: Rows = None,
+    shots: Annotated[str, typer.Option("-k", "--shots", metavar="K|all")] = "all",
+    seed: Annotated[int, typer.Option(min=0)] = 0,
+    format: TableFormat = "terminal",
+    **options: Any,
+) -> None:
+    """Show which columns the encoder weighed in a row: why it was flagged."""
+    from harness.report.layout import arrange_weights
+
+    records = harness.explain(task, rows=row or (), shots=shots, seed=seed, **options)
+    print_as(format, records, arrange_weights)
+
+
 def chosen_metrics(metric: list[str] | None, format: str) -> list[str]:
     """Empty for all of them."""
     return listed(metric) or ([] if format in ("json", "csv") else ["roc_auc"])
@@ -62,17 +91,25 @@ def chosen_metrics(metric: list[str] | None, format: str) -> list[str]:
 def print_records(
     records: "pd.DataFrame", format: str, rows: Sequence[str] = (), columns: Sequence[str] = ()
 ) -> None:
-    from harness.report import formats, layout
+    from harness.report import layout
+
+    if "metric" in records:
+        print_as(format, records, lambda _: layout.arrange(records, rows, columns))
+    else:
+        print_as(format, records, lambda _: [layout.arrange_plan(records)])
+
+
+def print_as(
+    format: str, records: "pd.DataFrame", arrange: Callable[["pd.DataFrame"], Iterable["Grid"]]
+) -> None:
+    from harness.report import formats
 
     if format == "json":
         formats.write_json(records, sys.stdout)
     elif format == "csv":
         formats.write_csv([records], sys.stdout)
     else:
-        is_plan = "metric" not in records
-        for grid in (
-            [layout.arrange_plan(records)] if is_plan else layout.arrange(records, rows, columns)
-        ):
+        for grid in arrange(records):
             formats.GRID_WRITERS[format](grid, sys.stdout)
 
 

@@ -59,6 +59,10 @@ def _features(reader: ColumnReader, notes: list[str]) -> Rows:
     task, frame = reader.task, reader.frame
     if unknown := [name for name in task.drop if name not in task.columns]:
         require_columns(frame, unknown, reader.place, "Check --drop.")
+    told = [key for sentence in task.sentences() for key in sentence[1::2]]
+    for names, way_out in ((task.personal, "Check --personal."), (told, "Check the narrative.")):
+        stored = [name for name in names if name not in task.columns and name not in task.drop]
+        require_columns(frame, stored, reader.place, way_out)
     features = {}
     for key, column in task.columns.items():
         if key not in task.drop:

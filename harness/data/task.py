@@ -23,6 +23,8 @@ time: step              # orders the rows; not a feature
 amount: amount
 accounts: [nameOrig, nameDest] # not features; the first makes the groups of a group split
 drop: [isFlaggedFraud]
+# personal: [name]      # columns that no prompt shows
+narrative: ["{type} of {amount}."] # sentences for the narrative template
 question: Is the transaction fraudulent?
 label_words: ["0", "1"] # what the model answers, legitimate first
 # base_rate: 0.002      # the true fraud rate, if the file is a sample by class
@@ -139,6 +141,8 @@ class Task(Strict):
     columns: dict[str, Column] = Field(default_factory=dict)
     other_columns: Literal["keep", "drop"] = "keep"
     drop: list[str] = Field(default_factory=list)
+    personal: list[str] = Field(default_factory=list)
+    narrative: list[str] = Field(default_factory=list)
     question: str = "Is the transaction fraudulent?"
     label_words: LabelWords = ("0", "1")
     base_rate: float | None = Field(default=None, gt=0, lt=1)
@@ -156,6 +160,10 @@ class Task(Strict):
             raise ValueError("a split by group needs an account column; name it with --entity")
         return self
 
+    def sentences(self) -> list[list[str]]:
+        """The narrative's sentences, each as text and column keys in turn."""
+        return [re.split(r"\{([^{}]+)\}", sentence) for sentence in self.narrative]
+
     def plain_name(self, key: str) -> str:
         named = self.columns.get(key, Column()).name
         return named or re.sub(r"(?<=[a-z])(?=[A-Z][a-z])|_+", " ", key).strip() or key
@@ -168,11 +176,11 @@ def load_task(name: str, changes: dict[str, Any] | None = None) -> Task:
 
 
 def merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    """Top-level keys are replaced, except that `drop` adds up and `split` and `rewards` merge."""
+    """Keys are replaced, but `drop` and `personal` add up, and `split` and `rewards` merge."""
     result = base | changes
     for key in base.keys() & changes.keys():
         old, new = base[key], changes[key]
-        if key == "drop" and isinstance(old, list) and isinstance(new, list):
+        if key in ("drop", "personal") and isinstance(old, list) and isinstance(new, list):
             result[key] = old + new
         elif key in ("split", "rewards") and isinstance(old, dict) and isinstance(new, dict):
             result[key] = old | new

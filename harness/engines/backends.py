@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
 from importlib.util import find_spec
@@ -115,6 +116,7 @@ class Engines:
     """Asking for another engine first frees the one that is loaded."""
 
     def __init__(self) -> None:
+        self.on_start: Callable[[EngineSpec, Engine], None] | None = None
         self._loaded: tuple[EngineSpec, Engine] | None = None
         self._failures: dict[EngineSpec, str] = {}
 
@@ -125,6 +127,8 @@ class Engines:
         if spec not in self._failures:  # a load that failed would fail for every cell, slowly
             try:
                 self._loaded = spec, _start(spec)
+                if self.on_start:
+                    self.on_start(*self._loaded)
                 return self._loaded[1]
             except HarnessError as error:
                 self._failures[spec] = str(error)

@@ -3,10 +3,11 @@
 import gc
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from harness.engines import onednn
 from harness.engines.attention import UnsupportedModelError
@@ -20,6 +21,8 @@ _CPU_TOKENS = 1024
 _GPU_TOKENS = 32768
 _SMALL_GPU_TOKENS = 2048
 _FEWEST_TOKENS = 16
+
+Result = TypeVar("Result")
 
 
 class LocalEngine:
@@ -49,24 +52,36 @@ class LocalEngine:
         So scoring what an interrupted call left over forms the very batches that it would have
         formed, and gives the same scores to the last bit, in half precision too.
         """
+        for groups, log_probs in self._by_prefix(prompts, self._log_probs):
+            yield scored(prompts, groups, log_probs)
+
+    def embed(self, prompts: Sequence[Prompt]) -> Iterator[tuple[list[int], NDArray[np.float32]]]:
+        """Batches of positions in the list, and the last hidden state of each such prompt."""
+        for groups, states in self._by_prefix(prompts, self._states):
+            yield [at for group in groups for at in group], states.repeat([*map(len, groups)], 0)
+
+    def _by_prefix(
+        self, prompts: Sequence[Prompt], read: Callable[[list[Prompt]], Result]
+    ) -> Iterator[tuple[list[list[int]], Result]]:
         for _, same in groupby(distinct(prompts), key=lambda group: prompts[group[0]].prefix):
             groups = sorted(same, key=lambda group: self.forward.order(prompts[group[0]]))
-            queue = [prompts[group[0]] for group in groups]
             done = 0
-            for batch, log_probs in self._run(queue):
-                yield scored(prompts, groups[done : done + len(batch)], log_probs)
+            for batch, result in self._run([prompts[group[0]] for group in groups], read):
+                yield groups[done : done + len(batch)], result
                 done += len(batch)
 
-    def _run(self, queue: list[Prompt]) -> Iterator[tuple[list[Prompt], list[float]]]:
+    def _run(
+        self, queue: list[Prompt], read: Callable[[list[Prompt]], Result]
+    ) -> Iterator[tuple[list[Prompt], Result]]:
         """The batches of prompts with one prefix, in order, made smaller if memory runs out."""
         before = self.batch_tokens
         while queue:
             batches = self._plan(queue)
             try:
                 self.forward.prepare(queue[0].prefix)
-                results = run_in_streams(self._log_probs, batches, self.forward.streams)
-                for batch, log_probs in zip(batches, results, strict=True):
-                    yield batch, log_probs
+                results = run_in_streams(read, batches, self.forward.streams)
+                for batch, result in zip(batches, results, strict=True):
+                    yield batch, result
                     queue = queue[len(batch) :]
             except torch.OutOfMemoryError:
                 if self.batch_tokens <= _FEWEST_TOKENS:
@@ -82,6 +97,10 @@ class LocalEngine:
     @torch.inference_mode()
     def _log_probs(self, batch: list[Prompt]) -> list[float]:
         return self.forward.log_probs(batch).tolist()
+
+    @torch.inference_mode()
+    def _states(self, batch: list[Prompt]) -> NDArray[np.float32]:
+        return self.forward.states([prompt.tail for prompt in batch]).float().cpu().numpy()
 
     def _plan(self, queue: list[Prompt]) -> list[list[Prompt]]:
         costs = [0, *map(self.forward.cost, queue[1:], queue)]

@@ -26,9 +26,7 @@ def resolve_model(name: str) -> Model:
     folder = Path(name).expanduser()
     if folder.is_dir():
         if not (folder / "config.json").is_file():
-            raise InputError(
-                f"{name} has no config.json. Give --model a folder from save_pretrained."
-            )
+            raise InputError(f"{name} has no config.json. Give a folder from save_pretrained.")
         # Reading gigabytes of weights would slow every run; any write changes these.
         files = [(f.name, f.stat()) for f in sorted(folder.iterdir()) if f.suffix in _MODEL_FILES]
         stamps = [(file, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for file, s in files]
@@ -68,10 +66,36 @@ def load_tokenizer(model: Model) -> Any:
 
 def load_weights(model: Model, dtype: str, device: str) -> Any:
     placement = "auto" if device == "cuda" else {"": device}
-    loaded, report = _load(
-        "AutoModelForCausalLM", model, dtype=dtype, device_map=placement, output_loading_info=True
-    )
-    if missing := report["missing_keys"]:  # transformers fills these with random numbers
+    return _load_whole("AutoModelForCausalLM", model, dtype=dtype, device_map=placement)
+
+
+def load_encoder(model: Model, device: str) -> Any:
+    return _load_whole("AutoModel", model, dtype="float32", device_map={"": device})
+
+
+@cache
+def encoder_length(model: Model) -> int:
+    """The most tokens that a BERT-like model reads."""
+    config = _load("AutoConfig", model)
+    from transformers import MODEL_FOR_MASKED_LM_MAPPING
+
+    if type(config) not in MODEL_FOR_MASKED_LM_MAPPING or config.is_encoder_decoder:
+        raise InputError(f"{model.location} is not a BERT-like model. Choose another --encoder.")
+    limit = load_tokenizer(model).model_max_length
+    return int(min(limit, getattr(config, "max_position_embeddings", limit)))
+
+
+def _load_whole(loader: str, model: Model, **options: Any) -> Any:
+    from transformers.utils.logging import set_tqdm_hook
+
+    # A run loads an encoder for every fine-tune. Downloads keep their own bars.
+    before = set_tqdm_hook(lambda bar, given, named: bar(*given, **named | {"disable": True}))
+    try:
+        loaded, report = _load(loader, model, output_loading_info=True, **options)
+    finally:
+        set_tqdm_hook(before)
+    # transformers fills these with random numbers. Nothing here reads BERT's own pooler.
+    if missing := [key for key in report["missing_keys"] if not key.startswith("pooler.")]:
         raise InputError(f"{model.location} lacks {len(missing)} weights, such as {min(missing)}.")
     return loaded
 
@@ -102,6 +126,6 @@ def _explained(name: str) -> Iterator[None]:
                 " then log in with `hf auth login` or set HF_TOKEN."
             ) from None
         raise InputError(
-            f"Cannot load the model {name}: {first_line(error)} --model takes a"
+            f"Cannot load the model {name}: {first_line(error)} A model is a"
             " folder or a hub id; for a private or gated one, log in with `hf auth login`."
         ) from None

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import Any
 
 import torch
@@ -50,7 +50,17 @@ class PlainForward:
         return prompt.positions
 
     def prepare(self, prefix: Ids) -> None:
-        """Nothing is kept: every row pays for the prefix."""
+        """No state is kept: every row pays for the prefix."""
+        self._prefix = prefix
+
+    def states(self, contexts: Sequence[Ids]) -> Tensor:
+        """The last hidden state after the prefix and each context."""
+        found: list[Tensor] = []
+        head = self.model.get_output_embeddings()
+        with head.register_forward_pre_hook(lambda _, inputs: found.append(inputs[0][:, -1])):
+            for _, same in groupby(contexts, key=len):
+                self.logits([self._prefix + context for context in same], 1)
+        return torch.cat(found)
 
     def log_probs(self, prompts: Sequence[Prompt]) -> Tensor:
         reads = [read for prompt in prompts for read in prompt.reads()]

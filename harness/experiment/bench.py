@@ -1,23 +1,29 @@
 """The rows of a run, and what each cell is allowed to see of them."""
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from harness.data.split import Part, class_weights, split_table
 from harness.data.table import RowIds, Rows, load_table
 from harness.engines.backends import Engines
+from harness.errors import InputError
 from harness.experiment.grid import Cell
 from harness.experiment.job import Job
+from harness.experiment.progress import say
 from harness.experiment.request import Request
-from harness.methods.registry import VIEWS
-from harness.methods.step import Context, Labelled
+from harness.methods.chain import Views, shown_to
+from harness.methods.step import Context, Labelled, unheard
+from harness.prompts.masking import Mask
+from harness.store.cache import Cache
+from harness.store.folder import Store
 from harness.store.records import Entry, TaskRecord, key_of
 
 SLOW_TEST_ROWS = 1000
-SLOW_VALIDATION_ROWS = 128
 
 
 class Bench:
@@ -27,7 +33,7 @@ class Bench:
         self.table = load_table(self.task, data)
         self.split = split_table(self.table)
         self.engines = Engines()
-        self._matrices: dict[tuple[str, ...], Rows] = {}
+        self.report: Callable[[str], None] = unheard
         self.record = TaskRecord(
             key=key_of(self.table.fingerprint(), self.split.fingerprint()),
             split=self.task.split.kind,
@@ -37,10 +43,20 @@ class Bench:
             base_rate=self.task.base_rate or self.split.train.fraud_rate,
             rewards=self.task.rewards,
         )
+        self.store = Store(request.out or Path("runs") / self.task.name)
+        self.cache = Cache(self.store.folder, self.record.key)
+
+    @cached_property
+    def mask(self) -> Mask:
+        return Mask.of(self.table.features, self.task.personal)
 
     @cached_property
     def unlabelled(self) -> Rows:
         return self.table.features.iloc[self.split.train.rows()]
+
+    def writing(self) -> AbstractContextManager[None]:
+        waiting = f"Another run is writing to {self.store.folder}. Waiting for it to end."
+        return self.store.writing(lambda: say(waiting))
 
     def describe(self) -> list[str]:
         sizes = (
@@ -55,29 +71,49 @@ class Bench:
         ]
 
     def training_rows(self, cell: Cell) -> RowIds:
-        if cell.shots == "all":
-            return self.split.train.sample(self.request.train_rows).rows()
-        return self.split.train.shots(cell.shots, cell.seed)
+        if cell.shots != "all":
+            return self.split.train.shots(cell.shots, cell.seed)
+        part = self.split.train.sample(cell.train_rows)
+        if any(view.slow for view in cell.views()):
+            # In the split's order, the first half of a sample is the sample of half its size.
+            return np.concatenate([part.legitimate, part.fraud])
+        return part.rows()
+
+    def sampling(self, cell: Cell) -> str:
+        """Empty unless a cell that may use all labels gets fewer without being asked to."""
+        part, whole = self.split.train.sample(cell.train_rows), self.split.train
+        if cell.shots != "all" or cell.asked_rows or len(part) == len(whole):
+            return ""
+        return f"trained on {len(part):,} rows ({len(part.fraud):,} frauds) of {len(whole):,}"
 
     def test_part(self, cell: Cell) -> Part:
-        default = SLOW_TEST_ROWS if cell.learner().slow else None
+        default = SLOW_TEST_ROWS if any(step.slow for step in cell.unfitted()) else None
         return self.split.test.sample(self.request.test_rows or default or "all")
+
+    def validation_part(self, cell: Cell) -> Part:
+        limits = list(filter(None, (step.most_validation_rows() for step in cell.unfitted())))
+        return self.split.validation.sample(min(limits) if limits else "all")
 
     def made_from(self, cell: Cell) -> tuple[dict[str, Any], dict[str, Any]]:
         """All that can change a cell's scores: what its table line shares, and what is its own."""
-        learner = cell.learner()
+        learner, views = cell.learner(), cell.views()
         recipe = {
             "data": self.record.key,
             "method": [cell.method, learner.version],
-            "views": [VIEWS[view].version for view in cell.views],
+            "views": [view.version for view in views],
             "learner": learner.identity(self.task),
         }
-        rows = self.request.train_rows if cell.shots == "all" else self.training_rows(cell).tolist()
-        return recipe, {"rows": rows, "seed": cell.seed if learner.uses_seed(cell.shots) else None}
+        if any(identities := [view.identity(self.task) for view in views]):
+            recipe["view_settings"] = identities
+        if cell.engine and self.mask.columns:
+            recipe["masked"] = self.mask.columns
+        rows = cell.train_rows if cell.shots == "all" else self.training_rows(cell).tolist()
+        seeded = bool(views) or learner.uses_seed(cell.shots)
+        return recipe, {"rows": rows, "seed": cell.seed if seeded else None}
 
     def entry(self, cell: Cell) -> Entry:
         recipe, own = self.made_from(cell)
-        needs_labels = cell.shots == 0 and cell.engine is None
+        needs_labels = cell.shots == 0 and cell.learner().needs_labels
         return Entry(
             task=self.task.name,
             **{
@@ -91,35 +127,29 @@ class Bench:
             note="learns from labels only" if needs_labels else "",
         )
 
+    def labelled(self, rows: RowIds) -> Labelled:
+        return Labelled(self.table.features.iloc[rows], self.table.labels[rows])
+
+    def chosen(self, rows: list[int]) -> list[tuple[int, Rows]]:
+        """Rows that a user asks about, masked. Without any, the first test fraud."""
+        features = self.table.features
+        for row in rows:
+            if not 0 <= row < len(features):
+                raise InputError(f"There is no row {row}. Rows go from 0 to {len(features) - 1}.")
+        rows = rows or [int(self.split.test.fraud[0])]
+        return [(row, self.mask.apply(features.iloc[[row]])) for row in rows]
+
     def job(self, cell: Cell) -> Job:
-        learner = cell.learner()
-        features = self._matrix(cell.views) if cell.views else self.table.features
-
-        def labelled(rows: RowIds) -> Labelled:
-            return Labelled(features.iloc[rows], self.table.labels[rows])
-
-        validation = None
-        if cell.shots == "all":
-            part = self.split.validation.sample(SLOW_VALIDATION_ROWS if learner.slow else "all")
-            validation = labelled(part.rows())
-        # A matrix learner runs in another process, and its views have read the training columns.
-        unlabelled, engines = (
-            (features.iloc[:0], Engines()) if cell.views else (self.unlabelled, self.engines)
+        learner, mask = cell.learner(), self.mask if cell.engine else Mask({}, [])
+        held = self.labelled(self.validation_part(cell).rows()) if cell.shots == "all" else None
+        context = Context(
+            self.task, cell.seed, held, self.unlabelled, self.engines, self.cache, self.report
         )
-        context = Context(self.task, cell.seed, validation, unlabelled, engines)
-        test = features.iloc[self.test_part(cell).rows()]
-        return Job(learner, context, labelled(self.training_rows(cell)), test)
-
-    def _matrix(self, views: tuple[str, ...]) -> Rows:
-        if views not in self._matrices:
-            if len(views) > 1:
-                joined = np.hstack([self._matrix((view,)) for view in views])
-                self._matrices[views] = pd.DataFrame(joined, copy=False)
-            else:
-                view = VIEWS[views[0]]()
-                view.fit(self.unlabelled)
-                self._matrices[views] = view.apply(self.table.features)
-        return self._matrices[views]
+        train, context = shown_to(learner, mask, self.labelled(self.training_rows(cell)), context)
+        test = self.table.features.iloc[self.test_part(cell).rows()]
+        views = Views(cell.views(), mask) if len(cell.steps) > 1 else None
+        notes = list(filter(None, [self.sampling(cell)]))
+        return Job(learner, views, context, train, test if views else mask.apply(test), notes)
 
 
 def _sizes(part: Part) -> tuple[int, int]:

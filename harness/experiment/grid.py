@@ -2,91 +2,182 @@
 
 import json
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
 from typing import Any
 
 from harness.data.split import Count
-from harness.engines.backends import EngineSpec, choose_engine
+from harness.engines.backends import EngineSpec
 from harness.errors import InputError, suggest
 from harness.experiment.request import Request
-from harness.files import Strict, validate
-from harness.methods.learners.llm import LlmSettings, PromptedLlm
-from harness.methods.registry import LEARNERS, parse_method
-from harness.methods.step import Learner
+from harness.files import validate
+from harness.methods.reader import Reader
+from harness.methods.registry import LEARNERS, VIEWS, parse_method
+from harness.methods.step import Learner, Step, View
+from harness.methods.views.text import TextView
 from harness.prompts.template import Template
 
 
 @dataclass(frozen=True)
-class Cell:
-    method: str
-    views: tuple[str, ...]
-    variant: str
-    shots: Count
-    seed: int
-    learner: Callable[[], Learner]  # a new, unfitted one
+class Choice:
+    """A step with everything decided, and what a table calls it."""
+
+    new: Callable[[], Any]  # an unfitted one
+    changed: dict[str, Any] = field(default_factory=dict)  # settings that are not the default
     template: str | None = None
     model: str | None = None
     engine: EngineSpec | None = None
 
 
+@dataclass(frozen=True)
+class Cell:
+    method: str
+    steps: tuple[Choice, ...]  # the learner, then its views
+    shots: Count
+    seed: int
+    asked_rows: Count | None  # --train-rows
+
+    def learner(self) -> Learner:
+        learner: Learner = self.steps[0].new()
+        return learner
+
+    def views(self) -> list[View]:
+        return [choice.new() for choice in self.steps[1:]]
+
+    def unfitted(self) -> list[Step]:
+        return [choice.new() for choice in self.steps]
+
+    @property
+    def template(self) -> str | None:
+        return _joined(choice.template for choice in self.steps)
+
+    @property
+    def model(self) -> str | None:
+        return _joined(choice.model for choice in self.steps)
+
+    @property
+    def engine(self) -> EngineSpec | None:
+        return next((choice.engine for choice in self.steps if choice.engine), None)
+
+    @property
+    def train_rows(self) -> Count:
+        return self.asked_rows or self._default_rows()
+
+    @property
+    def variant(self) -> str:
+        changed = {name: value for choice in self.steps for name, value in choice.changed.items()}
+        if self.shots == "all" and self.train_rows != self._default_rows():
+            changed["train_rows"] = self.train_rows
+        return " ".join(
+            f"{name}={','.join(value) if isinstance(value, tuple) else value}"
+            for name, value in sorted(changed.items())
+        )
+
+    def _default_rows(self) -> Count:
+        limits = list(filter(None, (step.most_training_rows() for step in self.unfitted())))
+        return min(limits) if limits else "all"
+
+
 def expand(request: Request) -> list[Cell]:
     methods = list(dict.fromkeys(map(parse_method, request.method)))
-    learners = [learner for learner, _ in methods]
+    owners = [owner for learner, views in methods for owner in _owners(learner, views)]
     for name in request.set:
         owner, dot, _ = name.partition(".")
-        if not dot or owner not in learners:
+        if not dot or owner not in owners:
             raise InputError(
                 f"--set {name} must begin with a method of this run and a dot, as in"
-                f" --set llm.style=chat. {suggest(owner, learners)}"
+                f" --set llm.style=chat. {suggest(owner, dict.fromkeys(owners))}"
             )
-    cells: dict[tuple[Any, ...], Cell] = {}
-    for learner, views in methods:
-        for settings in _settings(request, learner):
-            if isinstance(settings, LlmSettings):
-                made = _llm_cells(request, learner, settings)
-            else:
-                made = _matrix_cells(request, learner, views, settings)
-            cells |= {(c.method, c.template, c.model, c.variant, c.shots, c.seed): c for c in made}
-    return list(cells.values())
+    return distinct([cell for method in methods for cell in _cells(request, *method)])
 
 
-def _settings(request: Request, learner: str) -> Iterator[Strict]:
+def only_cell(request: Request, method: str, seed: int) -> Cell:
+    cells = expand(request.model_copy(update={"method": [method], "seeds": seed + 1}))
+    if len(cells := [cell for cell in cells if cell.seed == seed]) > 1:
+        raise InputError(
+            "Give one shot count, one template, one model and one value of each setting."
+        )
+    return cells[0]
+
+
+def with_twins(cells: list[Cell], training_rows: int) -> list[Cell]:
+    """Beside a learner on a slow view at `all`, the same learner on the same rows' own columns."""
+    twinned = []
+    for cell in cells:
+        twinned.append(cell)
+        if cell.shots == "all" and any(view.slow for view in cell.views()):
+            sampled = cell.train_rows != "all" and cell.train_rows < training_rows
+            twin = replace(
+                cell,
+                method=cell.method.partition(":")[0],
+                steps=(cell.steps[0], Choice(VIEWS["raw"])),
+                asked_rows=cell.train_rows if sampled else cell.asked_rows,
+            )
+            twinned.append(twin)
+    return distinct(twinned)
+
+
+def distinct(cells: list[Cell]) -> list[Cell]:
+    named = {(c.method, c.template, c.model, c.variant, c.shots, c.seed): c for c in cells}
+    return list(named.values())
+
+
+def _owners(learner: str, views: tuple[str, ...]) -> list[str]:
+    """The learners whose settings a method takes."""
+    kinds = [VIEWS[view] for view in views]
+    return list(dict.fromkeys([learner, *(v.source for v in kinds if issubclass(v, TextView))]))
+
+
+def _cells(request: Request, learner: str, views: tuple[str, ...]) -> Iterator[Cell]:
+    method = learner if views in ((), ("raw",)) else f"{learner}:{'+'.join(views)}"
+    owners, kind = _owners(learner, views), LEARNERS[learner]
+    reads_text = issubclass(kind, Reader) or len(owners) > 1
+    names = request.template or (kind.templates if issubclass(kind, Reader) else ())
+    templates = _templates(names) if reads_text and names else [None]
+    grid = product(*(_settings(request, owner) for owner in owners))
+    for chosen, template, shots in product(grid, templates, request.shots):
+        settings = dict(zip(owners, chosen, strict=True))
+        own = settings[learner]
+        if getattr(own, "select", "") == "nearest" and isinstance(shots, int) and shots:
+            # Searching the training rows by class uses every label, however few are shown.
+            own, shots = own.model_copy(update={"examples": shots}), "all"
+        steps = [_learner(request, learner, own, template)]
+        steps += [_view(request, VIEWS[view], settings, template) for view in views]
+        for seed in range(request.seeds):
+            yield Cell(method, tuple(steps), shots, seed, request.train_rows)
+
+
+def _settings(request: Request, learner: str) -> Iterator[Any]:
     grid = request.settings_for(learner)
     for values in product(*grid.values()):
         chosen = dict(zip(grid, values, strict=True))
         yield validate(LEARNERS[learner].Settings, chosen, f"The settings of {learner}")
 
 
-def _matrix_cells(
-    request: Request, learner: str, views: tuple[str, ...], settings: Strict
-) -> Iterator[Cell]:
-    method = learner if views == ("raw",) else f"{learner}:{'+'.join(views)}"
-    for shots, seed in product(request.shots, range(request.seeds)):
-        variant = _variant(request, shots, settings.model_dump(exclude_defaults=True))
-        yield Cell(method, views, variant, shots, seed, partial(LEARNERS[learner], settings))
+def _learner(request: Request, name: str, settings: Any, template: Template | None) -> Choice:
+    kind, changed = LEARNERS[name], settings.model_dump(exclude_defaults=True, exclude={"model"})
+    if not issubclass(kind, Reader):
+        return Choice(partial(kind, settings), changed)
+    template = template or Template.load(kind.templates[0])
+    engine = kind.choose_engine(settings, request.engine)
+    if engine.backend != "server":
+        changed |= json.loads(engine.options)
+    new = partial(kind, settings, template, engine)
+    return Choice(new, changed, template.name, settings.model, engine)
 
 
-def _llm_cells(request: Request, learner: str, settings: LlmSettings) -> Iterator[Cell]:
-    templates = _templates(request.template)
-    engine = choose_engine(
-        settings.model, settings.backend, settings.dtype, settings.url, request.engine
-    )
-    for template, shots, seed in product(templates, request.shots, range(request.seeds)):
-        own = settings
-        if settings.select == "nearest" and isinstance(shots, int) and shots:
-            # Searching the training rows by class uses every label, however few are shown.
-            own, shots = settings.model_copy(update={"examples": shots}), "all"
-        changed = own.model_dump(exclude_defaults=True, exclude={"model"})
-        if engine.backend != "server":
-            changed |= json.loads(engine.options)
-        make = partial(PromptedLlm, own, template, engine)
-        variant = _variant(request, shots, changed)
-        yield Cell(learner, (), variant, shots, seed, make, template.name, settings.model, engine)
+def _view(
+    request: Request, kind: type[View], settings: dict[str, Any], template: Template | None
+) -> Choice:
+    if not issubclass(kind, TextView):
+        return Choice(kind)
+    reader = _learner(request, kind.source, kind.adapt(settings[kind.source]), template)
+    changed = {f"{kind.source}.{k}": v for k, v in reader.changed.items() if k not in kind.fixed}
+    return replace(reader, new=partial(kind, reader.new), changed=changed)
 
 
-def _templates(names: list[str]) -> list[Template]:
+def _templates(names: Any) -> list[Any]:
     templates: dict[str, Template] = {}
     for template in map(Template.load, names):
         if templates.setdefault(template.name, template).source != template.source:
@@ -94,10 +185,5 @@ def _templates(names: list[str]) -> list[Template]:
     return list(templates.values())
 
 
-def _variant(request: Request, shots: Count, changed: dict[str, Any]) -> str:
-    if shots == "all" and request.train_rows != "all":
-        changed = changed | {"train_rows": request.train_rows}
-    return " ".join(
-        f"{name}={','.join(value) if isinstance(value, tuple) else value}"
-        for name, value in sorted(changed.items())
-    )
+def _joined(names: Iterator[str | None]) -> str | None:
+    return "+".join(dict.fromkeys(filter(None, names))) or None

@@ -1,64 +1,89 @@
 """One cell's work. A job travels by value and touches no file, so any process can run it."""
 
-import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from harness.data.table import Rows
+from harness.engines.backends import Engines
 from harness.errors import CellError
-from harness.methods.step import Context, Labelled, Learner, Scores
+from harness.methods.chain import Views
+from harness.methods.step import Context, Labelled, Learner, Scores, unheard
 from harness.metrics.decisions import calibrate
 from harness.store.records import Fit
-
-_SLOW_ROWS_AT_ONCE = 4096  # bounds the memory that prompts take
 
 
 @dataclass(frozen=True)
 class Job:
     learner: Learner
+    views: Views | None
     context: Context
     train: Labelled
     test: Rows
+    notes: list[str]
+    seconds: float = 0  # that its views took
+    tokens: int = 0  # that they read for each test row
+
+
+def through_views(job: Job) -> Job:
+    """The same job with matrices for rows, and nothing that ties it to this process."""
+    if not job.views:
+        return job
+    context, cost = job.context, job.context.cache.cost
+    began = cost.seconds()
+    train = job.views.fit(job.train, context)
+    held = context.validation
+    held = held and Labelled(job.views.apply(held.rows, context), held.labels)
+    tokens = cost.tokens
+    test = job.views.apply(job.test, context)
+    return Job(
+        job.learner,
+        None,
+        replace(context, validation=held, unlabelled=test[:0], engines=Engines(), report=unheard),
+        train,
+        test,
+        job.notes + [note for view in job.views.views for note in view.notes],
+        cost.seconds() - began,
+        round((cost.tokens - tokens) / len(test)),
+    )
 
 
 def execute(job: Job, stored: pd.DataFrame, fitted: bool) -> Iterator[Fit | pd.DataFrame]:
     """What fitting found, unless `fitted` says that is known; then the scores not in `stored`."""
     learner, context = job.learner, job.context
     learner.load(context)
-    clock = time.perf_counter()
+    now = context.cache.cost.seconds
+    clock = now() - job.seconds
     learner.fit(*job.train, context)
     if not fitted:
-        yield _describe_fit(learner, context)
-    step = _SLOW_ROWS_AT_ONCE if learner.slow else len(job.test)
+        yield describe_fit(job)
     for member in range(learner.members):
-        done = stored["row"][stored["member"] == member]
-        for start in range(0, len(job.test), step):
-            block = job.test.iloc[start : start + step]
-            if (missing := block[~block.index.isin(done)]).empty:
-                continue
-            for rows, scores, tokens in map(_finite, learner.apply(missing, context, member)):
-                seconds = (time.perf_counter() - clock) / len(rows)
-                clock = time.perf_counter()
-                yield pd.DataFrame(
-                    {
-                        "row": rows,
-                        "member": member,
-                        "score": scores,
-                        "tokens": tokens,
-                        "seconds": seconds,
-                    }
-                )
+        missing = job.test[~job.test.index.isin(stored["row"][stored["member"] == member])]
+        if missing.empty:
+            continue
+        for rows, scores, tokens in map(_finite, learner.apply(missing, context, member)):
+            seconds, clock = (now() - clock) / len(rows), now()
+            yield pd.DataFrame(
+                {
+                    "row": rows,
+                    "member": member,
+                    "score": scores,
+                    "tokens": tokens + job.tokens,
+                    "seconds": seconds,
+                }
+            )
 
 
 def execute_whole(job: Job, stored: pd.DataFrame, fitted: bool) -> list[Fit | pd.DataFrame]:
     return list(execute(job, stored, fitted))
 
 
-def _describe_fit(learner: Learner, context: Context) -> Fit:
-    fit = Fit(members=learner.members, notes=learner.notes)
+def describe_fit(job: Job) -> Fit:
+    """Call it once the job's learner is fitted."""
+    learner, context = job.learner, job.context
+    fit = Fit(members=learner.members, notes=job.notes + learner.notes)
     # Shots are half fraud, so a k-shot score is a likelihood ratio as it is.
     if context.validation is None:
         return fit

@@ -1,19 +1,20 @@
 """What a run still has to do, and how large that is, found without loading any weights."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from harness.data.table import Rows
 from harness.errors import CellError
 from harness.experiment.bench import Bench
-from harness.experiment.grid import Cell, expand
-from harness.experiment.progress import say
+from harness.experiment.grid import Cell, expand, with_twins
+from harness.experiment.job import Job
 from harness.experiment.request import Request
-from harness.methods.learners.llm import PromptedLlm
-from harness.store.folder import Store
+from harness.methods.chain import shown_to
+from harness.methods.reader import Reader
+from harness.methods.views.text import TextView
 from harness.store.records import NAMES, Entry
 
 _ROWS_FOR_ESTIMATE = 16
@@ -30,6 +31,7 @@ class Work:
     prompt_tokens: int = 0
     computed_tokens: int = 0  # with each shared prefix counted once
     longest_prompt: int = 0
+    effort: float = 200
 
     @property
     def key(self) -> str:
@@ -40,12 +42,6 @@ class Work:
         names = " ".join(filter(None, [self.cell.method, self.cell.template, self.cell.variant]))
         return f"{names}, {self.cell.shots} shots, seed {self.cell.seed}"
 
-    @property
-    def effort(self) -> float:
-        return max(
-            200, self.computed_tokens * (1 + self.longest_prompt / _PREFIX_THAT_DOUBLES_COST)
-        )
-
     def fail(self, reason: str) -> None:
         for entry in self.entries:
             entry.problem, entry.note = "failed", reason
@@ -55,16 +51,13 @@ class Plan:
     def __init__(self, request: Request) -> None:
         cells = expand(request)  # first, since it finds most mistakes without reading any data
         self.bench = Bench(request)
-        self.store = Store(request.out or Path("runs") / self.bench.task.name)
+        self.store = self.bench.store
+        cells = with_twins(cells, len(self.bench.split.train))
         self.entries = [self.bench.entry(cell) for cell in cells]
         by_key: dict[str, Work] = {}
         for cell, entry in zip(cells, self.entries, strict=True):
             by_key.setdefault(entry.key, Work(cell, [])).entries.append(entry)
         self.work = list(by_key.values())
-
-    def writing(self) -> AbstractContextManager[None]:
-        waiting = f"Another run is writing to {self.store.folder}. Waiting for it to end."
-        return self.store.writing(lambda: say(waiting))
 
     def measure(self, *, exact: bool = False) -> list[Work]:
         """The work that is left and can run: quick cells first, then engine by engine."""
@@ -100,14 +93,33 @@ class Plan:
         if not work.rows or not work.cell.engine:
             return
         job = self.bench.job(work.cell)
-        assert isinstance(job.learner, PromptedLlm)
-        job.learner.fit(*job.train, job.context)
-        sample = missing if exact else missing[:: -(-len(missing) // _ROWS_FOR_ESTIMATE)]
-        size = job.learner.size(job.test.loc[sample])
-        if not exact and not job.learner.fits(size.longest):  # say what the longest row needs
-            sample, size = missing, job.learner.size(job.test.loc[missing])
-        calibration = job.context.validation.labels if job.context.validation and not fit else ()
-        scale = (len(missing) + len(calibration)) / len(sample)
-        work.prompt_tokens, work.longest_prompt = round(size.read * scale), size.longest
-        work.computed_tokens = size.prefixes + round(size.own * scale)
-        job.learner.check_length(size.longest)
+        held = job.context.validation
+        for reader, test, others in _readers(job):
+            others += len(held.labels) if held and (job.views or not fit) else 0
+            # A row that is too long should not turn up only after a long fine-tune.
+            every = 1 if exact or reader.tuning_passes else -(-len(missing) // _ROWS_FOR_ESTIMATE)
+            sample = missing[::every]
+            size = reader.size(test.loc[sample])
+            if every > 1 and not reader.fits(size.longest):  # say what the longest row needs
+                sample, size = missing, reader.size(test.loc[missing])
+            scale = (len(missing) + others + reader.tuning_passes) / len(sample)
+            computed = size.prefixes + round(size.own * scale)
+            work.prompt_tokens += round(size.read * scale)
+            work.computed_tokens += computed
+            work.longest_prompt = max(work.longest_prompt, size.longest)
+            work.effort += (
+                computed * reader.token_effort * (1 + size.longest / _PREFIX_THAT_DOUBLES_COST)
+            )
+            reader.check_length(size.longest)
+
+
+def _readers(job: Job) -> Iterator[tuple[Reader, Rows, int]]:
+    """Each prepared reader, its test rows, and how many training rows it must score as well."""
+    if isinstance(job.learner, Reader):
+        job.learner.prepare(*job.train, job.context)
+        yield job.learner, job.test, 0
+    for view in job.views.views if job.views else ():
+        if job.views and isinstance(view, TextView):
+            taught, context = view.lesson(*shown_to(view, job.views.mask, job.train, job.context))
+            view.reader.prepare(*taught, context)
+            yield view.reader, job.views.mask.apply(job.test), len(job.train.rows)

@@ -20,7 +20,7 @@ class Meter:
     """A bar in a terminal; elsewhere a line now and then."""
 
     def __init__(self, effort: float) -> None:
-        self._total, self._done, self._label = effort, 0.0, ""
+        self._total, self._done, self._label, self._left = effort, 0.0, "", ""
         self._began = self._said = time.monotonic()
         self._bar = Progress(
             TextColumn("{task.description}", markup=False),
@@ -55,8 +55,16 @@ class Meter:
         self._done += effort
         now = time.monotonic()
         seconds = (now - self._began) * max(0, self._total - self._done) / self._done
-        left = f"about {timedelta(seconds=round(seconds))} left"
-        self._bar.update(self._task, advance=effort, left=left)
-        if self._bar.disable and now - self._said > _SECONDS_BETWEEN_LINES:
-            self._said = now
-            say(f"{self._bar.tasks[0].percentage:3.0f}%, {left}: {self._label}")
+        self._left = f"about {timedelta(seconds=round(seconds))} left"
+        self._bar.update(self._task, advance=effort, left=self._left)
+        self._show(self._label)
+
+    def report(self, activity: str) -> None:
+        """What the cell is doing, while it has no scores to show for it."""
+        self._show(f"{self._label}: {activity}")
+
+    def _show(self, description: str) -> None:
+        self._bar.update(self._task, description=description)
+        if self._bar.disable and time.monotonic() - self._said > _SECONDS_BETWEEN_LINES:
+            self._said, done = time.monotonic(), f"{self._bar.tasks[0].percentage:3.0f}%"
+            say(f"{', '.join(filter(None, [done, self._left]))}: {description}")

@@ -11,10 +11,14 @@ from harness.data.task import SplitKind, Task, load_task, merged
 from harness.errors import InputError
 from harness.files import TASKS, Strict, read_yaml, validate
 
-PAPER_TEMPLATES = ["list", "text", "markdown"]
 TREES = ["random-forest", "xgboost", "lightgbm"]
 
 _YAML = (".yaml", ".yml")
+_SHORT_FORMS = {
+    "llm": {"model", "dtype", "columns", "backend", "url", "overflow", "select"},
+    "llm-lora": {"model", "dtype", "columns"},
+    "encoder": {"encoder", "dtype", "columns"},
+}
 
 Item = TypeVar("Item")
 
@@ -76,25 +80,25 @@ class Request(Strict):
     amount: str | None = None
     entity: Several[str] | None = None
     drop: Several[str] | None = None
+    personal: Several[str] | None = None
     base_rate: float | None = Field(default=None, gt=0, lt=1)
     split: SplitKind | None = None
 
     method: Several[str] = Field(
         default=["llm", *TREES], min_length=1, validation_alias=AliasChoices("method", "methods")
     )
-    template: Several[Name] = Field(
-        default=PAPER_TEMPLATES,
-        min_length=1,
-        validation_alias=AliasChoices("template", "templates"),
+    template: Several[Name] | None = Field(
+        default=None, min_length=1, validation_alias=AliasChoices("template", "templates")
     )
     shots: Shots = Field(default=[4, 16, 64], min_length=1)
     seeds: int = Field(default=3, ge=1)
     test_rows: RowCount | None = None
-    train_rows: RowCount = "all"
+    train_rows: RowCount | None = None
     set: dict[str, Several[Any]] = Field(default_factory=dict)
 
     # Short for set: {llm.model: ...} and so on.
     model: Several[Name] | None = None
+    encoder: Several[Name] | None = None
     backend: str | None = None
     dtype: str | None = None
     url: str | None = None
@@ -107,12 +111,8 @@ class Request(Strict):
 
     def settings_for(self, learner: str) -> dict[str, list[Any]]:
         """The values to try for each of a learner's parameters."""
-        grid = {}
-        if learner == "llm":
-            short = {"model", "backend", "dtype", "url", "overflow", "select", "columns"}
-            grid = {
-                k: _as_list(v) for k, v in self.model_dump(include=short, exclude_none=True).items()
-            }
+        given = self.model_dump(include=_SHORT_FORMS.get(learner, set()), exclude_none=True)
+        grid = {name.replace("encoder", "model"): _as_list(value) for name, value in given.items()}
         for name, values in self.set.items():
             owner, _, parameter = name.partition(".")
             if owner == learner:
@@ -120,7 +120,7 @@ class Request(Strict):
         return grid
 
     def resolve_task(self) -> tuple[Task, Path | pd.DataFrame | None]:
-        shared = {"label", "positive", "time", "amount", "drop", "base_rate"}
+        shared = {"label", "positive", "time", "amount", "drop", "personal", "base_rate"}
         changes = self.model_dump(include=shared, exclude_none=True)
         if self.entity:
             changes["accounts"] = self.entity
@@ -164,7 +164,8 @@ def _paths_from(folder: Path, request: Request) -> dict[str, Any]:
 
     return {
         "task": request.task and beside(request.task),
-        "template": [beside(name) for name in request.template],
+        "template": request.template and [beside(name) for name in request.template],
+        "encoder": request.encoder and [beside(name) for name in request.encoder],
         "model": request.model and [beside(name) for name in request.model],
         "data": folder / request.data.expanduser() if isinstance(request.data, Path) else None,
         "out": request.out and folder / request.out.expanduser(),

@@ -2,19 +2,22 @@
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from itertools import groupby
+from dataclasses import replace
 
+from harness.engines.backends import EngineSpec
+from harness.engines.base import Engine
 from harness.errors import CellError, InputError, first_line
-from harness.experiment.job import execute, execute_whole
+from harness.experiment.bench import Bench
+from harness.experiment.job import execute, execute_whole, through_views
 from harness.experiment.plan import Plan, Work
 from harness.experiment.progress import Meter, say
 from harness.process import Helper
-from harness.store.folder import StoreError
+from harness.store.disk import StoreError
 from harness.store.records import Fit
 
 
 def run_plan(plan: Plan) -> None:
-    """Call it while `plan.writing()`."""
+    """Call it while `plan.bench.writing()`."""
     bench, store, left = plan.bench, plan.store, plan.measure()
     say_size(plan, left)
     if outdated := store.announce(bench.task.name, bench.record, bench.split.test, plan.entries):
@@ -22,24 +25,32 @@ def run_plan(plan: Plan) -> None:
             f"{outdated} earlier cells in {store.folder} had other data, templates or models and"
             " leave its table. Their scores are kept for the command that made them."
         )
-    with closing(bench.engines), Meter(sum(work.effort for work in left)) as meter:
-        for _, group in groupby(left, key=lambda work: work.cell.engine):
-            _run_group(plan, list(group), meter)
-
-
-def _run_group(plan: Plan, group: list[Work], meter: Meter) -> None:
-    """Cells that share an engine, or that need none."""
-    # torch and the tree libraries each bring an OpenMP; on macOS the two crash together.
-    with closing(Helper("tree")) as trees:
-        for work in group:
+    with (
+        closing(bench.engines),
+        closing(Helper("tree")) as trees,
+        Meter(sum(work.effort for work in left)) as meter,
+    ):
+        watch(bench, meter)
+        for work in left:
+            if work.cell.engine and not work.cell.learner().apart:
+                trees.close()  # its memory is free for the model
             with _failure_recorded(plan, work):
-                if work is group[0] and (spec := work.cell.engine):
-                    dtype = "" if spec.dtype == "auto" else f" in {spec.dtype}"
-                    how = plan.bench.engines.get(spec).description
-                    say(f"{work.cell.model} runs{dtype} with {how}.")
-                    meter.restart_clock()
                 meter.begin(work.label)
                 _run_cell(plan, work, trees, meter)
+
+
+def watch(bench: Bench, meter: Meter) -> None:
+    """Have the bench's steps and engines say what they are doing."""
+    announced = set()
+
+    def started(spec: EngineSpec, engine: Engine) -> None:
+        if spec not in announced:
+            announced.add(spec)
+            dtype = "" if spec.dtype == "auto" else f" in {spec.dtype}"
+            say(f"{spec.model.location} runs{dtype} with {engine.description}.")
+            meter.restart_clock()
+
+    bench.engines.on_start, bench.report = started, meter.report
 
 
 @contextmanager
@@ -58,6 +69,13 @@ def _failure_recorded(plan: Plan, work: Work) -> Iterator[None]:
 
 def say_size(plan: Plan, left: list[Work]) -> None:
     say("\n".join(plan.bench.describe()))
+    if any(work.cell.engine for work in left) and (masked := plan.bench.mask.columns):
+        say(f"Masked before any prompt is made: personal data in {', '.join(masked)}.")
+    for method, sampling in {
+        w.cell.method: plan.bench.sampling(w.cell) for w in left if w.cell.shots == "all"
+    }.items():
+        if sampling:
+            say(f"At all, {method} is {sampling}. --train-rows changes that.")
     amounts = ["nothing to run"]
     if left:
         amounts = [f"{len(left)} to run", f"{sum(work.rows for work in left):,} rows to score"]
@@ -71,8 +89,14 @@ def say_size(plan: Plan, left: list[Work]) -> None:
 def _run_cell(plan: Plan, work: Work, trees: Helper, meter: Meter) -> None:
     store = plan.store
     fit = store.fit(work.key)
-    job = plan.bench.job(work.cell), store.scores(work.key), fit is not None
-    results = execute(*job) if work.cell.engine else trees.call(execute_whole, *job)
+    job = plan.bench.job(work.cell)
+    if fit:
+        job = replace(
+            job, test=job.test.drop(store.finished_rows(work.key, fit).index, errors="ignore")
+        )
+    given = through_views(job), store.scores(work.key), fit is not None
+    # torch and the tree libraries each bring an OpenMP; on macOS the two crash together.
+    results = trees.call(execute_whole, *given) if job.learner.apart else execute(*given)
     with store.scoring(work.key) as add:
         for result in results:
             if isinstance(result, Fit):

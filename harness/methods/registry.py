@@ -1,18 +1,25 @@
 """The names of the learners and views."""
 
 from harness.errors import InputError, suggest
-from harness.methods.learners import llm, trees
+from harness.methods.learners import encoder, llm, lora, trees
+from harness.methods.reader import Reader
 from harness.methods.step import Learner, View
-from harness.methods.views import raw
+from harness.methods.views import embeddings, logits, raw
 
 LEARNERS: dict[str, type[Learner]] = {
     "llm": llm.PromptedLlm,
+    "llm-lora": lora.LoraLlm,
+    "encoder": encoder.Encoder,
     "random-forest": trees.RandomForest,
     "xgboost": trees.XGBoost,
     "lightgbm": trees.LightGbm,
 }
 VIEWS: dict[str, type[View]] = {
     "raw": raw.Raw,
+    "llm-logits": logits.LlmLogits,
+    "llm-embedding": embeddings.LlmEmbedding,
+    "encoder-logits": logits.EncoderLogits,
+    "encoder-embedding": embeddings.EncoderEmbedding,
 }
 
 
@@ -21,7 +28,7 @@ def parse_method(method: str) -> tuple[str, tuple[str, ...]]:
     learner, _, listed = method.partition(":")
     if learner not in LEARNERS:
         raise InputError(f"There is no method '{learner}'. {suggest(learner, LEARNERS)}")
-    if issubclass(LEARNERS[learner], llm.PromptedLlm):
+    if issubclass(LEARNERS[learner], Reader):
         if listed:
             raise InputError(f"'{learner}' reads text, so it takes no view. Write -m {learner}.")
         return learner, ()

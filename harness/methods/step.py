@@ -1,9 +1,9 @@
 """What a learner and a view must do, and all that they get to see."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,11 +13,19 @@ from harness.data.table import Labels, RowIds, Rows
 from harness.data.task import Task
 from harness.engines.backends import Engines
 from harness.files import Strict
+from harness.store.cache import Cache
 
 
 class Labelled(NamedTuple):
     rows: Rows
     labels: Labels
+
+    def take(self, places: NDArray[np.intp]) -> "Labelled":
+        return Labelled(self.rows.iloc[places], self.labels[places])
+
+
+def unheard(activity: str) -> None:
+    """Progress that nobody watches."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +35,8 @@ class Context:
     validation: Labelled | None  # only where a cell may use all labels
     unlabelled: Rows  # the training rows' columns, which every cell may use
     engines: Engines
+    cache: Cache
+    report: Callable[[str], None] = unheard
 
 
 class Scores(NamedTuple):
@@ -37,32 +47,55 @@ class Scores(NamedTuple):
     tokens: NDArray[np.int64] | int = 0
 
 
-class View(Protocol):
-    version: ClassVar[int]
+class Step:
+    version: ClassVar[int] = 1  # raise it when the same settings would give other results
+    slow: ClassVar[bool] = False  # by default a cell with a slow step scores a sample of test rows
 
-    def fit(self, rows: Rows) -> None: ...
-
-    def apply(self, rows: Rows) -> Rows: ...
-
-
-class Learner(ABC):
-    version: ClassVar[int] = 1  # raise it when the same settings would give other scores
-    Settings: ClassVar[type[Strict]] = Strict
-    slow: ClassVar[bool] = False  # by default a slow learner scores a sample of the test rows
-    members = 1  # after `fit`: how many scores a row gets, whose mean is its score
-
-    def __init__(self, settings: Any) -> None:
-        self.settings = settings
+    def __init__(self) -> None:
         self.notes: list[str] = []
 
     def identity(self, task: Task) -> Any:
-        """As JSON, all that can change the scores, apart from the rows and the seed."""
-        return self.settings.model_dump(mode="json")
+        """As JSON, all that can change the results, apart from the rows and the seed."""
 
     def uses_seed(self, shots: Count) -> bool:
         return True
 
-    def load(self, context: Context) -> None:  # noqa: B027
+    def most_training_rows(self) -> int | None:
+        """At `all`, unless --train-rows says otherwise."""
+        return None
+
+    def most_validation_rows(self) -> int | None:
+        return None
+
+
+class View(Step, ABC):
+    """Rows in, a float32 matrix with the same index out."""
+
+    @abstractmethod
+    def fit(self, rows: Rows, labels: Labels, context: Context) -> Rows:
+        """The features of those training rows that a learner may have.
+
+        None of them may come from anything that saw that row's label.
+        """
+
+    @abstractmethod
+    def apply(self, rows: Rows, context: Context) -> Rows: ...
+
+
+class Learner(Step, ABC):
+    Settings: ClassVar[type[Strict]] = Strict
+    needs_labels: ClassVar[bool] = True
+    apart: ClassVar[bool] = False  # its library cannot share a process with torch
+    members = 1  # after `fit`: how many scores a row gets, whose mean is its score
+
+    def __init__(self, settings: Any) -> None:
+        super().__init__()
+        self.settings = settings
+
+    def identity(self, task: Task) -> Any:
+        return self.settings.model_dump(mode="json")
+
+    def load(self, context: Context) -> None:
         """Start-up, which is not part of the cost of a row."""
 
     @abstractmethod

@@ -22,8 +22,12 @@ def threshold(rewards: Rewards) -> float:
     return alarm / (alarm + miss)
 
 
+def log_odds_at(base_rate: float, scores: Floats, fit: Fit) -> Floats:
+    return fit.slope * scores + fit.intercept + logit(base_rate)
+
+
 def decide(scores: Floats, fit: Fit, base_rate: float, rewards: Rewards) -> NDArray[np.bool_]:
-    return fit.slope * scores + fit.intercept + logit(base_rate) > logit(threshold(rewards))
+    return log_odds_at(base_rate, scores, fit) > logit(threshold(rewards))
 
 
 def calibrate(scores: Floats, labels: Labels) -> tuple[float, float]:

@@ -17,6 +17,8 @@ MISSING = "missing"
 ANSWER, BREAK, SLOT = "\ue000", "\ue001", "\ue002"  # private-use marks; `one_line` escapes them
 _UNPRINTED = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ue000-\ue002]")
 _LEVEL_CUTS = [0.05, 0.25, 0.75, 0.95]
+_CODE_NAME = re.compile(r"[A-Za-z]{1,3} ?\d+")
+TRACE = re.compile("\ue003(\\d+)\ue004(.*?)\ue005", re.DOTALL)  # what `Cell.traced` writes
 
 
 def one_line(text: str) -> str:
@@ -48,6 +50,16 @@ class ColumnInfo:
     def quantiles(self) -> list[float]:
         return [float(cut) for cut in self._training.quantile(_LEVEL_CUTS)]
 
+    @cached_property
+    def spread(self) -> tuple[float, float]:
+        return float(self._training.mean()), float(self._training.std())
+
+    @cached_property
+    def anonymous(self) -> bool:
+        """Numbers under a name such as V14, which tells a reader nothing."""
+        is_number = pd.api.types.is_float_dtype(self._training)
+        return is_number and not self.meaning and bool(_CODE_NAME.fullmatch(self.name))
+
     def text(self, value: Any, digits: int | None) -> str:
         if value is None:
             return MISSING
@@ -69,10 +81,19 @@ class Cell:
     column: ColumnInfo
     text: str
     _stored: Any
+    trace: int | None = None  # the column's number, when its text is to be found again
 
     @property
     def name(self) -> str:
-        return self.column.name
+        return self.traced(self.column.name)
+
+    @property
+    def deviation(self) -> float:
+        """Standard deviations above the training rows' mean; 0 for anything but a number."""
+        if not isinstance(self._stored, float):
+            return 0.0
+        mean, spread = self.column.spread
+        return (self._stored - mean) / spread if spread > 0 else 0.0
 
     @property
     def meaning(self) -> str:
@@ -87,8 +108,11 @@ class Cell:
         """A number, a time, one line of text, or none."""
         return self.text if isinstance(self._stored, str) else self._stored
 
+    def traced(self, text: str) -> str:
+        return text if self.trace is None else f"\ue003{self.trace}\ue004{text}\ue005"
+
     def __str__(self) -> str:
-        return self.text
+        return self.traced(self.text)
 
 
 class Row:

@@ -2,14 +2,15 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import wraps
 from typing import Any
 
 from jinja2 import Undefined
 
-from harness.prompts.cells import MISSING, Cell, one_line, significant
+from harness.prompts.cells import MISSING, Cell, Row, one_line, significant
 
 _LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},
@@ -81,7 +82,35 @@ def latex(given: Any) -> str:
     return "".join(_LATEX.get(character, character) for character in str(given))
 
 
-FILTERS: dict[str, Callable[..., str]] = {
+def tell(row: Row, narrative: list[list[str]]) -> str:
+    return " ".join(
+        "".join(str(row[part]) if at % 2 else part for at, part in enumerate(sentence))
+        for sentence in narrative
+    )
+
+
+def untold(row: Row, narrative: list[list[str]]) -> list[Cell]:
+    told = {key for sentence in narrative for key in sentence[1::2]}
+    return [cell for cell in row if cell.column.key not in told]
+
+
+def extremes(cells: Iterable[Cell], count: int) -> list[Cell]:
+    """The numbers furthest from the training rows' mean, the furthest first."""
+    unusual = [cell for cell in cells if cell.deviation]
+    return sorted(unusual, key=lambda cell: -abs(cell.deviation))[:count]
+
+
+def _keeping_trace(function: Callable[..., str]) -> Callable[..., str]:
+    @wraps(function)
+    def apply(given: Any, *arguments: Any, **options: Any) -> str:
+        if isinstance(given, Cell) and given.trace is not None:
+            return given.traced(function(replace(given, trace=None), *arguments, **options))
+        return function(given, *arguments, **options)
+
+    return apply
+
+
+_OF_A_CELL: dict[str, Callable[..., str]] = {
     "money": money,
     "digits": digits,
     "time": time,
@@ -90,4 +119,10 @@ FILTERS: dict[str, Callable[..., str]] = {
     "item": item,
     "markdown": markdown,
     "latex": latex,
+}
+FILTERS: dict[str, Callable[..., Any]] = {
+    **{name: _keeping_trace(function) for name, function in _OF_A_CELL.items()},
+    "tell": tell,
+    "untold": untold,
+    "extremes": extremes,
 }

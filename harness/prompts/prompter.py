@@ -1,12 +1,14 @@
 """A template, some shots and a prompt style, joined into the prompts of a cell."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
 from harness.data.table import Labels, Rows
+from harness.data.task import Task
 from harness.engines.base import Prompt
-from harness.prompts.cells import ColumnInfo, to_rows
+from harness.errors import InputError
+from harness.prompts.cells import TRACE, ColumnInfo, Row, to_rows
 from harness.prompts.template import Template
 from harness.prompts.tokens import Continuations, Tokens
 
@@ -18,21 +20,44 @@ class Wording:
     """All that decides how rows read, whichever the shots."""
 
     template: Template
-    question: str
-    labels: tuple[str, str]
+    task: Task
     columns: list[ColumnInfo]
+    labels: tuple[str, str]
     digits: int | None
-    style: Style
+    style: Style = "plain"
 
     @cached_property
     def variables(self) -> dict[str, Any]:
         labels = {"legitimate": self.labels[0], "fraud": self.labels[1]}
-        return {"question": self.question, "labels": labels, "columns": self.columns}
+        keys = {column.key for column in self.columns}
+        return {
+            "question": self.task.question,
+            "labels": labels,
+            "columns": self.columns,
+            "narrative": [s for s in self.task.sentences() if keys.issuperset(s[1::2])],
+        }
 
     def examples(self, rows: Rows) -> list[tuple[str, str]]:
         """Each row's text before and after its answer."""
         cells = to_rows(rows, self.columns, self.digits)
         return [self.template.example(self.variables, row) for row in cells]
+
+    def traced(self, row: Rows) -> tuple[str, list[str | None]]:
+        """One row's text before its answer, and for each character the column that wrote it."""
+        (cells,) = to_rows(row, self.columns, self.digits)
+        marked = Row([replace(cell, trace=at) for at, cell in enumerate(cells)])
+        pieces = TRACE.split(self.template.example(self.variables, marked)[0])
+        text = pieces[0]
+        owners: list[str | None] = [None] * len(text)
+        for at, own, rest in zip(pieces[1::3], pieces[2::3], pieces[3::3], strict=True):
+            text += own + rest
+            owners += [self.columns[int(at)].key] * len(own) + [None] * len(rest)
+        if text != self.examples(row)[0][0]:
+            raise InputError(
+                f"{self.template.path} cuts or measures the text of cells, so its words cannot be"
+                " traced to columns. Choose another template."
+            )
+        return text, owners
 
 
 class Prompter:

@@ -23,7 +23,7 @@ STARTER = """\
   intro is written once. It can use question, labels.fraud, labels.legitimate and columns.
   example is written for each shot and for the row in question. It can also use row and answer.
   One cell is row.amount; it has .name, .meaning, .value and .missing.
-  Filters: money, digits, time, level, json, item, markdown, latex.
+  Filters: money, digits, time, level, json, item, markdown, latex, extremes.
 #}
 {% block intro %}
 {{ question }} Answer {{ labels.fraud }} for fraud and {{ labels.legitimate }} for legitimate.

@@ -80,6 +80,28 @@ def arrange_plan(cells: pd.DataFrame) -> Grid:
     return Grid(title, header, lines.to_numpy().tolist(), len(names) + 1, notes)
 
 
+def arrange_weights(records: pd.DataFrame) -> Iterator[Grid]:
+    """A grid for each explained row."""
+    for row, part in records.groupby("row", sort=False):
+        first = part.iloc[0]
+        verdict = "flagged" if first["decision"] else "passed"
+        title = f"Row {row}: {verdict}, with a probability of fraud of {first['probability']:.3g}"
+        body = [
+            [column, value, f"{weight:.3f}", "#" * round(30 * weight)]
+            for column, value, weight in zip(
+                part["column"], part["value"], part["weight"], strict=True
+            )
+        ]
+        note = "Weights show where the model looked, not which way a column moved the score."
+        yield Grid(
+            title,
+            ["column", "value", "weight", ""],
+            body,
+            2,
+            [note, *filter(None, [first["note"]])],
+        )
+
+
 def _is_single(models: pd.Series) -> bool:
     """One model beside methods that have none goes in the title, not in a column."""
     return models[models != ""].nunique() == 1

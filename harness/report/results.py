@@ -99,6 +99,7 @@ def _estimates(
         notes.append(f"constant score in {constant} of {len(finished)} seeds")
     elif (
         line.names["model"]
+        and ":" not in line.names["method"]  # a tree has few scores whatever it reads
         and (fewest := min(f["score"].nunique() for f in frames)) < sum(shared) / 2
     ):
         notes.append(f"only {fewest} distinct scores, from equal prompts or a half-precision head")

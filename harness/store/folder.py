@@ -1,19 +1,18 @@
-"""Reading and writing a run's folder. A file is either whole or not there."""
+"""Reading and writing a run's folder."""
 
 import json
-import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 import pandas as pd
 from filelock import FileLock, Timeout
 
 from harness.data.split import Part
-from harness.errors import HarnessError, InputError, first_line
+from harness.errors import InputError
+from harness.store.disk import reading, replace
 from harness.store.records import FORMAT, Entry, Fit, Index, TaskRecord
 
 _SCORE_TYPES = {
@@ -33,7 +32,7 @@ class Store:
         path = self.folder / "run.json"
         if not path.is_file():
             raise InputError(f"{self.folder} holds no run. Name a folder that was given to --out.")
-        with _reading(path):
+        with reading(path):
             content = json.loads(path.read_bytes())
             if content["format"] > FORMAT:
                 raise InputError(
@@ -43,12 +42,12 @@ class Store:
             return Index.model_validate(content)
 
     def test_rows(self, task: TaskRecord) -> Part:
-        with _reading(path := self._split_path(task)):
+        with reading(path := self._split_path(task)):
             rows = pd.read_parquet(path)
         return Part(*(rows["row"].to_numpy()[rows["label"] == label] for label in (0, 1)))
 
     def fit(self, key: str) -> Fit | None:
-        with _reading(path := self.folder / "cells" / key / "cell.json"):
+        with reading(path := self.folder / "cells" / key / "cell.json"):
             return Fit.model_validate_json(path.read_bytes()) if path.exists() else None
 
     def scores(self, key: str) -> pd.DataFrame:
@@ -56,7 +55,7 @@ class Store:
         path = self.folder / "cells" / key / "scores.parquet"
         if not path.exists():
             return pd.DataFrame({name: np.empty(0, kind) for name, kind in _SCORE_TYPES.items()})
-        with _reading(path):
+        with reading(path):
             return pd.read_parquet(path)
 
     def finished_rows(self, key: str, fit: Fit) -> pd.DataFrame:
@@ -93,9 +92,7 @@ class Store:
         if not self._split_path(task).exists():
             rows = np.concatenate([test.legitimate, test.fraud])
             labels = np.repeat(np.array([0, 1], np.int8), task.test_rows)
-            _replace(
-                self._split_path(task), pd.DataFrame({"row": rows, "label": labels}).to_parquet
-            )
+            replace(self._split_path(task), pd.DataFrame({"row": rows, "label": labels}).to_parquet)
         recipes = {entry.line[:-1]: entry.recipe for entry in entries}
         same_data = name not in index.tasks or index.tasks[name].key == task.key
         current = [
@@ -113,7 +110,7 @@ class Store:
 
     def put_fit(self, key: str, fit: Fit) -> None:
         text = fit.model_dump_json(indent=1).encode()
-        _replace(self.folder / "cells" / key / "cell.json", lambda file: file.write(text))
+        replace(self.folder / "cells" / key / "cell.json", lambda file: file.write(text))
 
     @contextmanager
     def scoring(self, key: str) -> Iterator[Callable[[pd.DataFrame], None]]:
@@ -124,7 +121,7 @@ class Store:
             nonlocal due
             began = time.monotonic()
             parts[:] = [pd.concat(parts, ignore_index=True)]
-            _replace(self.folder / "cells" / key / "scores.parquet", parts[0].to_parquet)
+            replace(self.folder / "cells" / key / "scores.parquet", parts[0].to_parquet)
             due = time.monotonic() + 50 * (time.monotonic() - began)  # saving takes 2% at most
 
         def add(batch: pd.DataFrame) -> None:
@@ -141,36 +138,7 @@ class Store:
     def _write_index(self, tasks: dict[str, TaskRecord], entries: list[Entry]) -> None:
         latest = {(entry.line, entry.seed): entry for entry in entries}
         text = Index(tasks=tasks, cells=list(latest.values())).model_dump_json(indent=1).encode()
-        _replace(self.folder / "run.json", lambda file: file.write(text))
+        replace(self.folder / "run.json", lambda file: file.write(text))
 
     def _split_path(self, task: TaskRecord) -> Path:
         return self.folder / "splits" / f"{task.key}.parquet"
-
-
-class StoreError(HarnessError):
-    """The folder cannot be written, so no cell can go on."""
-
-
-def _replace(path: Path, write: Callable[[IO[bytes]], object]) -> None:
-    draft = path.with_suffix(".draft")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with draft.open("wb") as file:
-            write(file)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    except OSError as error:
-        draft.unlink(missing_ok=True)
-        raise StoreError(
-            f"Cannot write {path}: {error}. Stored scores are safe; run again."
-        ) from None
-
-
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, ValueError, LookupError, TypeError) as error:
-        cause = first_line(error)
-        raise InputError(f"{path} is damaged ({cause}). Delete it and repeat the run.") from None

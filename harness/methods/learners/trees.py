@@ -50,6 +50,7 @@ class LightGbmSettings(BoostingSettings):
 
 
 class Trees(Learner):
+    apart = True
     module: ClassVar[str]
     distribution: ClassVar[str]
 

@@ -1,33 +1,33 @@
 """The table's own columns as a float32 matrix. Missing values are NaN."""
 
 from collections.abc import Iterator
-from typing import ClassVar
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from harness.data.table import Rows
+from harness.data.table import Labels, Rows
+from harness.methods.step import Context, View
 
 _MOST_ONE_HOT = 16
 _LARGEST = 1e30  # leaves room for sums in float32
 
 
-class Raw:
+class Raw(View):
     """A few categories become a column each; many become their rank by frequency in training.
 
     Columns are numbered, because the tree libraries refuse many characters in names.
     """
 
-    version: ClassVar[int] = 1
-
-    def fit(self, rows: Rows) -> None:
+    def fit(self, rows: Rows, labels: Labels, context: Context) -> Rows:
         self._seen = {}
         for key in rows.select_dtypes("category"):
-            counts = rows[key].value_counts(sort=False).sort_values(ascending=False, kind="stable")
+            counts = context.unlabelled[key].value_counts(sort=False)
+            counts = counts.sort_values(ascending=False, kind="stable")
             self._seen[key] = pd.Index(counts.index[counts > 0].tolist())
+        return self.apply(rows, context)
 
-    def apply(self, rows: Rows) -> Rows:
+    def apply(self, rows: Rows, context: Context) -> Rows:
         columns = [column for key in rows for column in self._encode(rows[key])]
         return pd.DataFrame(np.array(columns, np.float32).T, rows.index, copy=False)
 

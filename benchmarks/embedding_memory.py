@@ -1,0 +1,51 @@
+"""The memory that embedding many simulated rows takes, beyond the result."""
+
+import argparse
+import tempfile
+import threading
+import time
+
+import psutil
+
+import harness
+from benchmarks.timing import print_header, print_row
+from harness.experiment.bench import Bench
+from harness.experiment.grid import only_cell
+from harness.experiment.request import make_request
+
+
+def peak_megabytes(work):
+    process, done, peak = psutil.Process(), threading.Event(), [0]
+
+    def watch():
+        while not done.wait(0.02):
+            peak[0] = max(peak[0], process.memory_info().rss)
+
+    threading.Thread(target=watch, daemon=True).start()
+    result = work()
+    done.set()
+    return result, peak[0] / 1e6
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=100_000)
+    parser.add_argument("--columns", type=int, default=2, help="fewer make the run shorter")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as out:
+        options = {"data": harness.simulate(arguments.rows), "shots": 16, "template": "values"}
+        options |= {"columns": arguments.columns, "out": out}
+        bench = Bench(request := make_request("simulated", options))
+        job = bench.job(only_cell(request, "lightgbm:encoder-embedding", 0))
+        job.views.fit(job.train, job.context)
+        print_header("rows", "result, MB", "peak less the result, MB", "seconds")
+        for count in (1000, arguments.rows, arguments.rows):  # the last reads the store
+            rows, began = bench.table.features.iloc[:count], time.perf_counter()
+            result, peak = peak_megabytes(lambda rows=rows: job.views.apply(rows, job.context))
+            size, seconds = result.size * 4 / 1e6, time.perf_counter() - began
+            print_row(f"{count:,}", f"{size:.0f}", f"{peak - size:.0f}", f"{seconds:.1f}")
+            del result
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,53 @@
+"""Whether a view's training features give away labels that no column predicts."""
+
+import argparse
+import tempfile
+
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import StratifiedKFold, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import harness
+from benchmarks.cases import SMALL
+from benchmarks.timing import print_header, print_row
+from harness.experiment.bench import Bench
+from harness.experiment.grid import only_cell
+from harness.experiment.request import make_request
+
+VIEWS = ["raw", "llm-logits", "llm-embedding", "encoder-logits", "encoder-embedding"]
+
+
+def training_auc(view, seed, *, leaky=False, **options):
+    """Cross-validated ROC-AUC. `leaky` gives the training rows the features that new rows get."""
+    rows = harness.simulate(2000, seed=seed)
+    rows["isFraud"] = np.random.default_rng([seed, 1]).integers(2, size=len(rows))
+    with tempfile.TemporaryDirectory() as out:
+        request = make_request("simulated", options | {"data": rows, "out": out})
+        job = Bench(request).job(only_cell(request, f"lightgbm:{view}", seed))
+        features, labels = job.views.fit(job.train, job.context)
+        if leaky:
+            features, labels = job.views.apply(job.train.rows, job.context), job.train.labels
+    model = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000))
+    folds = StratifiedKFold(4, shuffle=True, random_state=seed)
+    return cross_val_score(model, features.to_numpy(), labels, cv=folds, scoring="roc_auc").mean()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", default=SMALL)
+    parser.add_argument("--shots", default="64")
+    parser.add_argument("--seeds", type=int, default=8)
+    arguments = parser.parse_args()
+    options = {"model": arguments.model, "shots": arguments.shots}
+    print_header("view", "ROC-AUC", "standard error")
+    cases = [(view, False, arguments.seeds) for view in VIEWS]
+    for view, leaky, seeds in [*cases, ("llm-logits", True, 2), ("encoder-logits", True, 2)]:
+        found = [training_auc(view, seed, leaky=leaky, **options) for seed in range(seeds)]
+        error = np.std(found, ddof=1) / np.sqrt(seeds)
+        print_row(f"{view}{', leaky' * leaky}", f"{np.mean(found):.3f}", f"{error:.3f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""The numerical parts of the methods. They see arrays and token ids, never a table or a file."""

@@ -1,0 +1,48 @@
+"""Why a row was flagged: the encoder's pooling weights, by column."""
+
+import pandas as pd
+
+from harness.errors import InputError
+from harness.experiment.bench import Bench
+from harness.experiment.grid import only_cell
+from harness.experiment.job import describe_fit
+from harness.experiment.progress import Meter
+from harness.experiment.request import Request
+from harness.experiment.runner import watch
+from harness.methods.learners.encoder import Encoder
+from harness.metrics.decisions import decide, log_odds_at
+
+
+def column_weights(request: Request, seed: int, rows: list[int]) -> pd.DataFrame:
+    from scipy.special import expit
+
+    cell = only_cell(request, "encoder", seed)
+    encoder = cell.learner()
+    if encoder.settings.pooling != "attention":
+        raise InputError("Only attention pooling learns weights. Leave out encoder.pooling.")
+    bench = Bench(request)
+    chosen, task, parts = bench.chosen(rows), bench.record, []
+    with bench.writing(), Meter(1) as meter:
+        watch(bench, meter)
+        meter.begin("encoder")
+        job = bench.job(cell)
+        assert isinstance(job.learner, Encoder)
+        job.learner.fit(*job.train, job.context)
+        fit = describe_fit(job)
+        for row, asked in chosen:
+            ((_, score, _),) = job.learner.apply(asked, job.context)
+            notes = {
+                "uncalibrated": not fit.calibrated,
+                "the model was tuned on this row": row in job.train.rows.index,
+            }
+            weights = job.learner.column_weights(asked, job.context)
+            weights.insert(0, "row", row)
+            parts.append(
+                weights.assign(
+                    score=score[0],
+                    probability=expit(log_odds_at(task.base_rate, score, fit))[0],
+                    decision=int(decide(score, fit, task.base_rate, task.rewards)[0]),
+                    note="; ".join(note for note, holds in notes.items() if holds),
+                )
+            )
+    return pd.concat(parts, ignore_index=True)

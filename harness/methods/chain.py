@@ -1,0 +1,66 @@
+"""A method's views, side by side as one matrix."""
+
+from dataclasses import dataclass, replace
+from functools import reduce
+
+import numpy as np
+import pandas as pd
+
+from harness.data.table import Rows
+from harness.methods.reader import Reader
+from harness.methods.step import Context, Labelled, Step, View
+from harness.methods.views.text import TextView
+from harness.prompts.masking import Mask
+
+
+@dataclass(frozen=True)
+class Views:
+    """The only way from a table's rows to a view, so that none that reads text escapes the mask."""
+
+    views: list[View]
+    mask: Mask
+
+    def fit(self, training: Labelled, context: Context) -> Labelled:
+        """The matrix of the training rows that every view allows."""
+        parts = []
+        for view in self.views:
+            (rows, labels), own = shown_to(view, self.mask, training, context)
+            parts.append(view.fit(rows, labels, own))
+        kept = reduce(lambda rows, part: rows[rows.isin(part.index)], parts, training.rows.index)
+        if len(kept) < len(training.rows):
+            parts = [part.loc[kept] for part in parts]
+            training = training.take(training.rows.index.get_indexer(kept))
+        return Labelled(_joined([part.reindex(kept) for part in parts]), training.labels)
+
+    def apply(self, rows: Rows, context: Context) -> Rows:
+        return _joined(
+            [
+                v.apply(self.mask.apply(rows) if _reads_text(v) else rows, context)
+                for v in self.views
+            ]
+        )
+
+
+def shown_to(
+    step: Step, mask: Mask, training: Labelled, context: Context
+) -> tuple[Labelled, Context]:
+    if not _reads_text(step) or not mask.columns:
+        return training, context
+
+    def masked(part: Labelled) -> Labelled:
+        return Labelled(mask.apply(part.rows), part.labels)
+
+    validation = context.validation and masked(context.validation)
+    unlabelled = mask.apply(context.unlabelled)
+    return masked(training), replace(context, validation=validation, unlabelled=unlabelled)
+
+
+def _reads_text(step: Step) -> bool:
+    return isinstance(step, Reader | TextView)
+
+
+def _joined(parts: list[Rows]) -> Rows:
+    """A column's label is its view's number, then its own."""
+    labels = [(at, column) for at, part in enumerate(parts) for column in range(part.shape[1])]
+    matrix = np.hstack(parts) if len(parts) > 1 else parts[0].to_numpy()
+    return pd.DataFrame(matrix, parts[0].index, pd.MultiIndex.from_tuples(labels), copy=False)

@@ -1,0 +1,86 @@
+"""The causal language model, tuned on the labelled rows in place of reading them as examples."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from pydantic import Field
+
+from harness.algorithms.schedule import Places, Schedule
+from harness.data.table import Labels, Rows
+from harness.engines.base import Prompt
+from harness.engines.models import load_weights
+from harness.methods.causal import CausalReader, CausalSettings
+from harness.methods.step import Context
+from harness.methods.tuned import Tuned
+
+if TYPE_CHECKING:
+    from harness.algorithms.tuning import Lesson, Weights
+    from harness.engines.base import Engine
+
+
+class LoraSettings(CausalSettings, Schedule):
+    rank: int = Field(default=8, ge=1)
+    alpha: int = Field(default=16, ge=1)
+    learning_rate: float = Field(default=1e-3, gt=0)
+    batch_size: int = Field(default=8, ge=2, multiple_of=2)
+    fewest_steps: int = Field(default=24, ge=1)
+
+
+class LoraLlm(Tuned, CausalReader):
+    Settings = LoraSettings
+    templates = ("list",)
+    settings: LoraSettings
+
+    def most_training_rows(self) -> int:
+        return self.rows_to_afford(256)
+
+    def prepare(self, rows: Rows, labels: Labels, context: Context) -> None:
+        super().prepare(rows, labels, context)
+        self._alone = self._prompter(np.arange(0))
+
+    def prompts(self, rows: Rows, member: int = 0) -> list[Prompt]:
+        return self._alone.prompts(rows)
+
+    def _engine(self, context: Context) -> "Engine":
+        engine: Engine = self.scorer(context)
+        return engine
+
+    def _network(self) -> Any:
+        from harness.algorithms.lora import with_adapters
+
+        model = load_weights(self.engine.model, self.engine.dtype, self.engine.where)
+        return with_adapters(model, self.settings.rank, self.settings.alpha)
+
+    def _lesson(self, network: Any, context: Context) -> "Lesson":
+        import torch
+
+        from harness.algorithms.lora import LabelOdds
+        from harness.algorithms.tuning import Lesson
+
+        prompts, validation = self.checked_prompts(self._training.rows), None
+        odds, size = LabelOdds(network.eval(), prompts[:3]), self.settings.batch_size
+        if context.validation:
+            held = self.checked_prompts(context.validation.rows)
+
+            @torch.no_grad()
+            def score() -> Any:
+                batches = (held[start : start + size] for start in range(0, len(held), size))
+                return torch.cat([odds(batch) for batch in batches]).cpu().numpy()
+
+            validation = score, context.validation.labels
+
+        def log_odds(groups: list[Places]) -> Any:
+            return odds([prompts[at] for at in np.concatenate(groups)])
+
+        lengths = np.zeros(len(prompts), np.int64)  # a trie has no padding to avoid
+        return Lesson(network, log_odds, lengths, self._training.labels, validation)
+
+    def _load_scorer(self, weights: "Weights") -> Any:
+        from harness.engines.local import LocalEngine
+
+        def merged() -> Any:
+            network = self._network()
+            network.load_state_dict(weights, strict=False)
+            return network.merge_and_unload()
+
+        return LocalEngine(merged)

@@ -1,0 +1,100 @@
+"""A reader that learns by changing weights. They are stored, and a stopped fine-tune goes on."""
+
+from abc import abstractmethod
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from pydantic import BaseModel
+
+from harness.data.table import Labels, Rows
+from harness.errors import CellError
+from harness.methods.reader import Reader
+from harness.methods.step import Context
+
+if TYPE_CHECKING:
+    from harness.algorithms.tuning import Lesson, Weights
+
+
+class Record(BaseModel):
+    seconds: float
+    epochs: int
+    best_epoch: int
+    validation: list[float]  # each epoch's figure
+
+
+class Tuned(Reader):
+    def prepare(self, rows: Rows, labels: Labels, context: Context) -> None:
+        if len(np.unique(labels)) < 2:
+            raise CellError("Tuning needs a row of each class. Use more shots.")
+        order = np.argsort(rows.index.to_numpy())  # the same rows in any order share a model
+        super().prepare(rows.iloc[order], labels[order], context)
+        epochs, steps = self.settings.extent(labels, context.validation is not None)
+        self.tuning_passes = 3 * epochs * min(len(rows), steps * self.settings.batch_size)
+        self._scorer: Any = None
+
+    def fit(self, rows: Rows, labels: Labels, context: Context) -> None:
+        self.prepare(rows, labels, context)
+        record = context.cache.slot(self.key, "model.json").parsed(Record.model_validate_json)
+        if record:
+            context.cache.cost.stored_seconds += record.seconds
+        record = record or self._tune(context)
+        if record.best_epoch < record.epochs:
+            self.notes.append("stopped early")
+
+    def forget(self, context: Context) -> None:
+        context.cache.slot(self.key, "weights.safetensors").clear()
+
+    def scorer(self, context: Context) -> Any:
+        """The tuned model, ready to score."""
+        if self._scorer is None:
+            with context.cache.cost.start_up():
+                from harness.algorithms.tuning import parse_weights
+
+                slot = context.cache.slot(self.key, "weights.safetensors")
+                if (weights := slot.parsed(parse_weights)) is None:
+                    self._tune(context)
+                    weights = slot.parsed(parse_weights)
+                context.engines.close()
+                self._scorer = self._load_scorer(weights)
+        return self._scorer
+
+    def _tune(self, context: Context) -> Record:
+        cache = context.cache
+        with cache.cost.start_up():
+            import safetensors.torch
+            import torch
+
+            from harness.algorithms.tuning import Tuner
+
+            context.engines.close()  # a device may not hold both models
+            torch.manual_seed(context.seed)
+            network = self._network()
+        tuner = Tuner(
+            self._lesson(network, context), self.settings, self.engine.dtype, context.seed
+        )
+        checkpoint = cache.slot(self.key, "checkpoint.safetensors")
+        weights = self._to_store(tuner.run(checkpoint, context.report))
+        cache.cost.stored_seconds += tuner.earlier_seconds
+        record = Record(
+            seconds=tuner.seconds,
+            epochs=tuner.epochs,
+            best_epoch=tuner.best_epoch,
+            validation=tuner.history if context.validation else [],
+        )
+        cache.slot(self.key, "weights.safetensors").write(safetensors.torch.save(weights))
+        cache.slot(self.key, "model.json").write(record.model_dump_json(indent=1).encode())
+        checkpoint.clear()
+        return record
+
+    def _to_store(self, weights: "Weights") -> "Weights":
+        return weights
+
+    @abstractmethod
+    def _network(self) -> Any:
+        """Untuned."""
+
+    @abstractmethod
+    def _lesson(self, network: Any, context: Context) -> "Lesson": ...
+
+    @abstractmethod
+    def _load_scorer(self, weights: "Weights") -> Any: ...

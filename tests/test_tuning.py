@@ -1,0 +1,229 @@
+"""The fine-tuned encoder and the LoRA-tuned LLM."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from support import (
+    DISTILBERT,
+    GPT2,
+    SMALL,
+    bench,
+    cli,
+    plain_log_odds,
+    random_model,
+    real_data,
+    scores,
+)
+from transformers import AutoModel, AutoTokenizer
+
+import harness
+from harness import InputError
+from harness.algorithms.lora import LabelOdds
+from harness.algorithms.pooling import FrozenEncoder, PooledEncoder
+from harness.algorithms.schedule import Schedule
+from harness.algorithms.tuning import Tuner, losses
+from harness.engines.base import Prompt
+from harness.experiment.grid import expand
+
+QUICK = {"encoder.learning_rate": 2e-3}
+
+
+@pytest.fixture
+def options(frame, tiny_bert):
+    return {"data": frame, "method": "encoder", "encoder": tiny_bert, "dtype": "float32"}
+
+
+def auc(folder="runs/simulated"):
+    return harness.load(folder, metric="roc_auc")["value"]
+
+
+def test_distilbert_learns_paysim_from_64_rows():
+    data = real_data("paysim_all_frauds.csv")
+    scores("paysim", data=data, split="stratified", method="encoder", shots=64, test_rows=200)
+    assert auc("runs/paysim")[0] > 0.95
+
+
+@pytest.mark.parametrize("name", [DISTILBERT, "google-bert/bert-base-uncased"])
+def test_real_encoders_tune_score_and_explain(name, frame):
+    options = {"data": frame, "encoder": name, "shots": 4, "set": {"encoder.epochs": 4}}
+    found = scores(method="encoder", test_rows=8, **options)
+    shots = bench(data=frame).split.train.shots(4, seed=0).tolist()
+    why = harness.explain("simulated", rows=[*shots, found["row"][0]], **options)
+    by_row = why.groupby("row", sort=False)
+    np.testing.assert_allclose(by_row["weight"].sum(), 1, atol=1e-5)
+    *fitted, tested = by_row["score"].first()
+    assert (np.array(fitted) > 0).tolist() == frame["isFraud"][shots].astype(bool).tolist()
+    assert tested == found["score"][0] and "tuned on this row" in why["note"][0]
+
+
+@pytest.mark.parametrize("pooling", ["attention", "cls", "mean"])
+def test_pooling_ignores_padding_and_matches_its_formula(pooling, tiny_bert):
+    encoder = PooledEncoder(AutoModel.from_pretrained(tiny_bert), pooling, None, 0.1)
+    for name in encoder.NEW:
+        torch.nn.init.normal_(encoder.get_parameter(name))
+    rows = [(101, *range(2000, 2000 + length), 102) for length in (3, 20, 9)]
+    ((order, found),) = FrozenEncoder(encoder, "float32").batches(rows)
+    stock = AutoModel.from_pretrained(tiny_bert)
+    for place, at in enumerate(order):
+        with torch.no_grad():
+            states = stock(torch.tensor([rows[at]])).last_hidden_state[0]
+            attended = (states @ encoder.relevance.weight[0]).softmax(0) @ states
+            pooled = {"attention": attended, "cls": states[0], "mean": states.mean(0)}[pooling]
+            torch.testing.assert_close(found.embedding[place], pooled, atol=1e-4, rtol=0)
+            torch.testing.assert_close(
+                found.log_odds[place], encoder.head(pooled)[0], atol=1e-3, rtol=0
+            )
+
+
+def test_the_losses():
+    log_odds, labels = torch.tensor([2.0, 2.0, -200.0]), torch.tensor([1.0, 0.0, 1.0])
+    right = torch.sigmoid(torch.tensor([2.0, -2.0]))
+    weighted, focal = (losses(log_odds, labels, Schedule(loss=k)) for k in ("weighted", "focal"))
+    torch.testing.assert_close(weighted[:2], -right.log())
+    torch.testing.assert_close(focal[:2], -((1 - right) ** 2) * right.log())
+    assert weighted[2] == focal[2] == 200
+
+
+@pytest.mark.parametrize(
+    ("resample", "counts"), [("under", [30, 10]), ("over", [300, 100]), ("none", [300, 10])]
+)
+def test_resampling_and_steps(resample, counts):
+    labels, random = np.repeat(np.int8([0, 1]), [300, 10]), np.random.default_rng(0)
+    schedule, lengths = Schedule(resample=resample, ratio=3), random.integers(5, 100, 310)
+    rows = schedule.draw(labels, random)
+    assert np.bincount(labels[rows]).tolist() == counts and set(range(300, 310)) < set(rows)
+    steps = schedule.steps(rows, lengths, random)
+    groups = [group for step in steps for group in step]
+    assert sorted(np.concatenate(groups)) == sorted(rows)
+    assert len(steps) == schedule.extent(labels, True)[1]
+    assert sum(len(g) * lengths[g].max() for g in groups) < 1.25 * lengths[rows].sum()
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {},
+        {"loss": "focal", "pooling": "mean"},
+        {"resample": "over", "stop_on": "f2", "dropout": 0.1},
+    ],
+)
+def test_the_encoder_learns_at_all_and_repeats(changes, options):
+    options["data"]["type"] = np.where(options["data"]["isFraud"], "stolen", "honest")
+    options |= {
+        "shots": "all",
+        "train_rows": 200,
+        "set": QUICK | {f"encoder.{k}": v for k, v in changes.items()},
+    }
+    first = scores(out="first", **options)
+    assert auc("first")[0] > 0.99
+    pd.testing.assert_frame_equal(first, scores(out="second", **options), check_exact=True)
+
+
+def test_early_stopping_keeps_the_best_epoch(options, monkeypatch):
+    figures, seen = iter([0.5, 0.9, 0.6, 0.7]), []
+
+    def judge(tuner):
+        seen.append(tuner.trained["head.weight"].detach().clone())
+        return next(figures)
+
+    monkeypatch.setattr(Tuner, "_judge", judge)
+    scores(shots="all", train_rows=32, set={"encoder.epochs": 9}, test_rows=4, **options)
+    (folder,) = Path("runs/simulated/models").iterdir()
+    assert json.loads((folder / "model.json").read_text())["validation"] == [0.5, 0.9, 0.6, 0.7]
+    from safetensors.torch import load_file
+
+    assert torch.equal(load_file(folder / "weights.safetensors")["head.weight"], seen[1])
+    assert "stopped early" in harness.load("runs/simulated")["note"][0]
+
+
+@pytest.mark.parametrize("method", ["encoder", "llm-lora"])
+def test_an_interrupted_fine_tune_resumes_from_its_last_epoch(method, options, tiny, monkeypatch):
+    options |= {"method": method, "model": tiny, "shots": "all", "train_rows": 32, "test_rows": 20}
+    options["set"] = {f"{method}.epochs": 4, f"{method}.patience": 4}
+    untouched, epoch, begun = scores(out="untouched", **options), Tuner._epoch, []
+
+    def interrupted(tuner, number, report):
+        begun.append(number)
+        epoch(tuner, number, report)
+        if begun == [0, 1, 2]:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Tuner, "_epoch", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        scores(**options)
+    pd.testing.assert_frame_equal(scores(**options), untouched, check_exact=True)
+    assert begun == [0, 1, 2, 2, 3] and not list(Path("runs").rglob("checkpoint*"))
+
+
+def test_a_long_row_is_reported_and_cut_only_on_request(frame, tiny_bert):
+    row = int(bench(data=frame).split.test.fraud[1])
+    frame["memo"] = np.where(frame.index == row, "word " * 200, "rent")
+    options = {"label": "isFraud", "time": "step", "method": "encoder", "encoder": tiny_bert}
+    options |= {"shots": 4, "seeds": 1, "test_rows": 4, "metric": "roc_auc"}
+    table = harness.run(frame, set={"encoder.overflow": "refuse"}, **options)
+    assert f"Row {row} needs 2" in table["note"][0] and "holds 128" in table["note"][0]
+    assert not Path("runs/table/models").exists()
+    table = harness.run(frame, set={"encoder.overflow": "cut"}, **options)
+    assert table["status"][0] == "ok" and "cut after 128 tokens" in table["note"][0]
+
+
+def test_a_cell_cannot_write_a_special_token(options, tiny_bert):
+    options["data"]["type"] = "a [SEP] b [CLS]"
+    found = bench(shots=4, **options)
+    job = found.job(expand(found.request)[0])
+    job.learner.prepare(*job.train, job.context)
+    special = AutoTokenizer.from_pretrained(tiny_bert).all_special_ids
+    assert not set(job.learner.token_ids(job.test[:1])[0][1:-1]) & set(special)
+
+
+def test_a_causal_model_is_no_encoder(options):
+    with pytest.raises(InputError, match="not a BERT-like model"):
+        scores(**options | {"encoder": GPT2})
+
+
+@pytest.mark.parametrize("template", ["narrative", "text", "json", "list"])
+def test_weights_are_summed_over_each_columns_own_tokens(template, frame, tiny_bert):
+    """With a rate too small to learn anything, every token has the same weight."""
+    frame.loc[1999, ["type", "amount"]] = ["one two three four five", 100]
+    untuned = {"encoder.learning_rate": 1e-12, "encoder.epochs": 1}
+    options = {"data": frame, "encoder": tiny_bert, "shots": 4, "template": template}
+    why = harness.explain("simulated", rows=[1999], set=untuned, **options).set_index("column")
+    names = {"text": (2, 1), "json": (4, 1)}.get(template, (0, 0))  # JSON quotes text
+    assert why["weight"]["type"] / why["weight"]["amount"] == pytest.approx(
+        (5 + names[0]) / (1 + names[1]), rel=1e-4
+    )
+    assert why["value"]["amount"] == "100" and len(why) == 8
+
+
+def test_explain_finds_the_column_that_decides(frame, tiny_bert):
+    frame["type"] = np.where(frame["isFraud"], "stolen", "honest")
+    frame.to_csv("rows.csv", index=False)
+    given = ["simulated", "--data", "rows.csv", "--encoder", tiny_bert, "-k", 64]
+    lines = cli("explain", *given, "--set", "encoder.learning_rate=0.003").stdout.splitlines()
+    assert ": flagged, with a probability" in lines[0] and lines[3].split()[:2] == [
+        "type",
+        "stolen",
+    ]
+
+
+@pytest.mark.parametrize(("kind", "packs"), [("llama", True), ("gpt2", True), ("bloom", False)])
+def test_lora_trains_on_the_log_odds_that_it_scores(kind, packs):
+    labels = ((1, 2), (3,))
+    prompts = [Prompt(tuple(range(20, 40)), tail, labels) for tail in [(5, 6, 7), (5, 9), (8,)]]
+    model = random_model(kind)
+    expected = [plain_log_odds(model, prompt.ids, labels) for prompt in prompts]
+    odds = LabelOdds(model, prompts)
+    assert odds.packs == packs
+    np.testing.assert_allclose(odds(prompts).detach(), expected, atol=1e-4)
+
+
+def test_lora_learns_its_shots_and_scores_without_them(frame):
+    frame["type"] = np.where(frame["isFraud"], "PAYMENT", "TRANSFER")
+    options = {"data": frame, "model": SMALL, "shots": 8, "test_rows": 16, "columns": 2}
+    scores(method="llm-lora", set={"llm-lora.epochs": 12}, **options)
+    table = harness.load("runs/simulated").set_index("metric")["value"]
+    assert table["roc_auc"] > 0.95 and table["tokens_per_row"] < 70
