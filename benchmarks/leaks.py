@@ -37,10 +37,11 @@ def training_auc(view, seed, *, leaky=False, **options):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=SMALL)
-    parser.add_argument("--shots", default="64")
+    parser.add_argument("--shots", default="128")
     parser.add_argument("--seeds", type=int, default=8)
+    parser.add_argument("--columns", type=int, default=3, help="fewer make the run shorter")
     arguments = parser.parse_args()
-    options = {"model": arguments.model, "shots": arguments.shots}
+    options = {"model": arguments.model, "shots": arguments.shots, "columns": arguments.columns}
     print_header("view", "ROC-AUC", "standard error")
     cases = [(view, False, arguments.seeds) for view in VIEWS]
     for view, leaky, seeds in [*cases, ("llm-logits", True, 2), ("encoder-logits", True, 2)]:

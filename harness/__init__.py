@@ -5,17 +5,32 @@ from typing import TYPE_CHECKING, Any
 from harness.errors import HarnessError, InputError
 
 if TYPE_CHECKING:
-    from harness.api import explain, export, load, run, show_prompts, simulate
+    from harness.api import (
+        bandit,
+        curves,
+        environment,
+        explain,
+        export,
+        load,
+        run,
+        show_prompts,
+        simulate,
+        stream,
+    )
 
 __all__ = [
     "HarnessError",
     "InputError",
+    "bandit",
+    "curves",
+    "environment",
     "explain",
     "export",
     "load",
     "run",
     "show_prompts",
     "simulate",
+    "stream",
 ]
 
 

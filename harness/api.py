@@ -2,23 +2,42 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pandas as pd
 
 from harness.data.simulator import simulate
 from harness.errors import InputError
+from harness.experiment.bandit.experiment import BanditResults, BanditSettings, run_bandit
+from harness.experiment.environments import make_environment
 from harness.experiment.explanation import column_weights
 from harness.experiment.plan import Plan
 from harness.experiment.preview import preview
 from harness.experiment.request import make_request
 from harness.experiment.runner import run_plan, say_size
+from harness.experiment.stream.replay import run_stream
+from harness.experiment.stream.scenario import Scenario
+from harness.files import Strict, validate
 from harness.report.lines import Line, filter_lines, read_lines
-from harness.report.results import METRICS, check_metrics, row_scores, summarise
+from harness.report.results import METRICS, check_metrics, row_scores, summarise, training_curves
+from harness.report.saving import save_bandit, save_stream
+from harness.report.stream import StreamResults, summarise_stream
 
-__all__ = ["explain", "export", "load", "run", "show_prompts", "simulate"]
+__all__ = [
+    "bandit",
+    "curves",
+    "environment",
+    "explain",
+    "export",
+    "load",
+    "run",
+    "show_prompts",
+    "simulate",
+    "stream",
+]
 
 TaskLike = str | Path | pd.DataFrame
+Settings = TypeVar("Settings", bound=Strict)
 
 
 def run(
@@ -61,6 +80,43 @@ def export(*folders: str | Path, where: dict[str, Any] | None = None) -> pd.Data
     return pd.concat(row_scores(stored_lines(folders, where)), ignore_index=True)
 
 
+def curves(*folders: str | Path, where: dict[str, Any] | None = None) -> pd.DataFrame:
+    """The agents' reward, loss and entropy while they trained."""
+    return training_curves(stored_lines(folders, where))
+
+
+def bandit(task: TaskLike, **options: Any) -> BanditResults:
+    """Play bandits whose arms are segments of the rows. Its tables and plot are saved as well."""
+    settings = _take(BanditSettings, options)
+    results = run_bandit(make_request(task, options), settings)
+    save_bandit(results)
+    return results
+
+
+def stream(task: TaskLike, **options: Any) -> StreamResults:
+    """Replay the test period in time order. Its tables and plot are saved as well."""
+    scenario = _take(Scenario, options)
+    results = summarise_stream(run_stream(make_request(task, options), scenario))
+    save_stream(results)
+    return results
+
+
+def environment(
+    task: TaskLike,
+    *,
+    view: str = "raw",
+    review_cost: float | None = None,
+    batch: int | None = None,
+    shots: int | str = "all",
+    seed: int = 0,
+    **options: Any,
+) -> Any:
+    """The training rows as a Gymnasium environment; with `batch`, a Stable-Baselines3 VecEnv."""
+    settings = options.get("set", {}) | {"dqn.review_cost": review_cost}
+    request = make_request(task, options | {"shots": shots, "set": settings})
+    return make_environment(request, view, seed, batch)
+
+
 def show_prompts(
     template: str | Path,
     task: TaskLike,
@@ -98,6 +154,12 @@ def stored_lines(folders: Sequence[str | Path], where: dict[str, Any] | None) ->
         for name, values in (where or {}).items()
     }
     return filter_lines(read_lines(map(Path, folders)), wanted)
+
+
+def _take(kind: type[Settings], options: dict[str, Any]) -> Settings:
+    """Moves an experiment's own options out of `options`."""
+    own = {name: options.pop(name) for name in kind.model_fields if name in options}
+    return validate(kind, own, "The options")
 
 
 def _metrics(metric: str | Sequence[str] | None) -> Sequence[str]:

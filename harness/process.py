@@ -5,6 +5,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 from harness.errors import CellError
@@ -33,10 +34,34 @@ class Helper:
             raise CellError(f"The {self.name} process died, perhaps for lack of memory.") from None
         return result
 
+    def host(self, make: Callable[..., Any], *arguments: Any) -> Any:
+        """Makes an object there, in place of the last one. Returns a stand-in with its methods."""
+        self.call(_keep, make, *arguments)
+        return _StandIn(self)
+
     def close(self) -> None:
         if self._pool is not None:
             self._pool.shutdown(kill_workers=True)
             self._pool = None
+
+
+class _StandIn:
+    def __init__(self, helper: Helper) -> None:
+        self._helper = helper
+
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        return partial(self._helper.call, _call_kept, method)
+
+
+_kept: list[Any] = []
+
+
+def _keep(make: Callable[..., Any], *arguments: Any) -> None:
+    _kept[:] = [make(*arguments)]
+
+
+def _call_kept(method: str, *arguments: Any) -> Any:
+    return getattr(_kept[0], method)(*arguments)
 
 
 def _serve(parent: int) -> None:

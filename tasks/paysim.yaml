@@ -16,6 +16,7 @@ narrative:
 label_words: ["0", "1"] # legitimate first
 rewards: { caught: 10, passed: 1, false_alarm: -5, missed: -50 }
 split: { kind: time, test: 0.2, validation: 0.16 }
+segments: { category: type }
 
 # Only the columns below are features. isFlaggedFraud is the simulator's own detector.
 # Their order was chosen on validation rows: small models heed most what stands near the answer.

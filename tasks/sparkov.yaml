@@ -12,6 +12,7 @@ narrative:
   - "Payment of {amt} for {category} in hour {hour}."
   - "Cardholder {gender}, {age}, from a town of {city_pop} in {state}."
 split: { kind: time }
+segments: { category: category, merge: { grocery_net: grocery, grocery_pos: grocery } }
 
 # Names, streets and coordinates identify the cardholder. Every merchant's name begins with
 # "fraud_", which would mislead a language model.

@@ -222,3 +222,11 @@ def test_the_narrative_names_the_most_extreme_anonymous_columns(tiny):
     (shown,) = harness.show_prompts("narrative", rows, label="fraud", model=tiny, shots=0, rows=[0])
     ending = "A transaction. shop: web. Low V1 -9. High V4 5. High V2 3. High V5 150. Fraud: "
     assert shown["prompt"].endswith(ending)
+
+
+def test_a_task_may_inherit_sentences_on_columns_that_it_lacks(frame, tiny):
+    Path("own.yaml").write_text("extends: paysim\ncolumns: {amount: {format: money}}\n")
+    options = {"data": frame, "model": tiny, "shots": 4, "test_rows": 4}
+    scores("own.yaml", method="llm", template=["list", "narrative"], **options)
+    notes = harness.load("runs/own", metric="roc_auc")["note"]
+    assert notes.str.contains("sentences on 'newbalanceDest'").tolist() == [False, True]

@@ -5,7 +5,7 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -14,10 +14,12 @@ import pandas as pd
 import psutil
 import pytest
 import urllib3
-from support import HARNESS, SMALL, real_data, scores
+from support import HARNESS, SMALL, bench, real_data, scores
 
 import harness
 from harness.engines import backends
+from harness.experiment.grid import only_cell
+from harness.experiment.job import through_views
 
 pytestmark = [
     pytest.mark.vllm,
@@ -47,6 +49,25 @@ def ours(options, tmp_path_factory):
 def assert_same(found, ours):
     assert len(found) == 64 and found["row"].equals(ours["row"])
     np.testing.assert_allclose(found["score"], ours["score"], atol=1e-3)
+
+
+def with_logits_view(options, **backend):
+    """The column that a tree gets for its shots, cross-fitted, and for the test rows."""
+    found = bench(**options | backend | {"template": "markdown", "shots": 4, "set": {}})
+    with closing(found.engines):
+        job = through_views(found.job(only_cell(found.request, "lightgbm:llm-logits", 0)))
+    return np.concatenate([job.train.rows, job.test])
+
+
+@pytest.fixture(scope="module")
+def our_logits(options, tmp_path_factory):
+    out = tmp_path_factory.mktemp("logits")
+    return with_logits_view(options, backend="transformers", dtype="float32", out=out)
+
+
+def test_offline_logits_view(options, our_logits):
+    found = with_logits_view(options, backend="vllm", dtype="float32", engine=ENGINE)
+    np.testing.assert_allclose(found, our_logits, atol=1e-3)
 
 
 def test_offline_engine(options, ours):
@@ -96,9 +117,10 @@ def server(monkeypatch):
         process.wait()
 
 
-def test_server(server, options, ours, tiny):
+def test_server(server, options, ours, our_logits, tiny):
     url, kill = server
     assert_same(scores(backend="server", url=url, **options), ours)
+    np.testing.assert_allclose(with_logits_view(options, url=url), our_logits, atol=1e-3)
 
     one = {"method": "llm", "template": "text", "seeds": 1, "test_rows": 2, "url": url}
     assert f"serves {SMALL}, not" in harness.run("simulated", model=tiny, shots=0, **one)["note"][0]

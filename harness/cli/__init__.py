@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from harness.cli import libraries, results, runs
+from harness.cli import experiments, libraries, results, runs
 from harness.errors import HarnessError, InputError
 
 app = typer.Typer(
@@ -15,6 +15,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.add_typer(runs.app)
+app.add_typer(experiments.app)
 app.add_typer(results.app)
 app.add_typer(libraries.templates, name="template")
 app.add_typer(libraries.tasks, name="task")

@@ -57,13 +57,20 @@ def table(
 
 
 @app.command(epilog="Example: harness export runs/demo > scores.csv")
-def export(folders: Folders, where: Where = None) -> None:
+def export(
+    folders: Folders,
+    where: Where = None,
+    curves: Annotated[
+        bool, typer.Option("--curves", help="The agents' training curves instead.")
+    ] = False,
+) -> None:
     """Print the score and decision for each test row, as CSV."""
     from harness.api import stored_lines
     from harness.report.formats import write_csv
-    from harness.report.results import row_scores
+    from harness.report.results import row_scores, training_curves
 
-    write_csv(row_scores(stored_lines(folders, _conditions(where))), sys.stdout)
+    lines = stored_lines(folders, _conditions(where))
+    write_csv([training_curves(lines)] if curves else row_scores(lines), sys.stdout)
 
 
 @app.command(epilog="Example: harness explain simulated -k 64 --row 45000")

@@ -123,3 +123,11 @@ def _sides_by_class(
         members = random.permutation(np.flatnonzero(counts))
         sides[members] = _sides(counts[members], rule)
     return sides[groups]
+
+
+def periods_of(times: NDArray[np.float64], count: int) -> NDArray[np.intp]:
+    """At most `count` runs of about equally many rows, from 0. Equal times share a period."""
+    moments, _ = pd.factorize(times, sort=True)
+    sizes = np.bincount(moments)
+    middles = (sizes.cumsum() - sizes / 2) / len(times)
+    return np.asarray(pd.factorize((middles * count).astype(int), sort=True)[0][moments])

@@ -27,6 +27,16 @@ class Table:
     labels: Labels  # -1 where the source has none
     units: NDArray[np.float64]  # a time, or a group's number: equal ones stay on one side
     notes: list[str]
+    _stored: ColumnReader  # the time and amount columns, read only if they are asked for
+
+    def times(self) -> NDArray[np.float64]:
+        return _times(self._stored, self.labels)
+
+    def amounts(self) -> pd.Series:
+        """By row id. A refund counts by its size, and a missing amount as nothing."""
+        if self.task.amount not in self._stored.frame:
+            raise InputError("This needs the money moved. Name its column with --amount.")
+        return self._stored.numbers(str(self.task.amount)).abs().fillna(0)
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256(self.labels.tobytes())
@@ -52,17 +62,16 @@ def load_table(task: Task, data: Path | pd.DataFrame | None = None) -> Table:
     if unlabelled := int((labels < 0).sum()):
         notes.append(f"{unlabelled:,} rows of {place} have no label and are set aside.")
     features = _features(reader, notes)
-    return Table(task, features, labels, _units(reader, labels), notes)
+    stored = ColumnReader(frame.loc[:, frame.columns.isin([task.time, task.amount])], place, task)
+    return Table(task, features, labels, _units(reader, labels), notes, stored)
 
 
 def _features(reader: ColumnReader, notes: list[str]) -> Rows:
     task, frame = reader.task, reader.frame
     if unknown := [name for name in task.drop if name not in task.columns]:
         require_columns(frame, unknown, reader.place, "Check --drop.")
-    told = [key for sentence in task.sentences() for key in sentence[1::2]]
-    for names, way_out in ((task.personal, "Check --personal."), (told, "Check the narrative.")):
-        stored = [name for name in names if name not in task.columns and name not in task.drop]
-        require_columns(frame, stored, reader.place, way_out)
+    if stored := [name for name in task.personal if name not in task.columns]:
+        require_columns(frame, stored, reader.place, "Check --personal.")
     features = {}
     for key, column in task.columns.items():
         if key not in task.drop:
@@ -92,20 +101,27 @@ def _feature(reader: ColumnReader, key: str, column: Column) -> pd.Series:
 def _units(reader: ColumnReader, labels: Labels) -> NDArray[np.float64]:
     task, frame = reader.task, reader.frame
     if task.split.kind == "time":
-        require_columns(frame, [str(task.time)], reader.place, "Name it with --time.")
-        seconds = reader.seconds(str(task.time)).to_numpy()
-        if (missing := np.flatnonzero(np.isnan(seconds) & (labels >= 0))).size:
-            raise InputError(
-                f"{reader.place}, column '{task.time}', row {missing[0]}: the time is missing"
-                f" ({missing.size:,} such rows). Fill it in, or use --split stratified."
-            )
-        return seconds
+        return _times(reader, labels)
     units = _first_equal_row(frame.drop(columns=task.label))
     if task.split.kind == "group":
         require_columns(frame, task.accounts[:1], reader.place, "Name it with --entity.")
         accounts, _ = pd.factorize(frame[task.accounts[0]].astype("str").str.strip())
         units = np.where(accounts < 0, units, len(frame) + accounts)
     return units.astype(np.float64)
+
+
+def _times(reader: ColumnReader, labels: Labels) -> NDArray[np.float64]:
+    if (key := reader.task.time) is None:
+        raise InputError("This needs the rows' order in time. Name its column with --time.")
+    require_columns(reader.frame, [key], reader.place, "Name it with --time.")
+    seconds = reader.seconds(key).to_numpy()
+    if (missing := np.flatnonzero(np.isnan(seconds) & (labels >= 0))).size:
+        other_way = ", or use --split stratified" if reader.task.split.kind == "time" else ""
+        raise InputError(
+            f"{reader.place}, column '{key}', row {missing[0]}: the time is missing"
+            f" ({missing.size:,} such rows). Fill it in{other_way}."
+        )
+    return seconds
 
 
 def _first_equal_row(frame: pd.DataFrame) -> RowIds:

@@ -128,6 +128,13 @@ class SplitRule(Strict):
         return self
 
 
+class Segments(Strict):
+    """The category that `harness bandit` makes arms of."""
+
+    category: str | None = None
+    merge: dict[str, str] = Field(default_factory=dict)
+
+
 class Task(Strict):
     name: str
     description: str = ""
@@ -148,6 +155,7 @@ class Task(Strict):
     base_rate: float | None = Field(default=None, gt=0, lt=1)
     rewards: Rewards = Rewards()
     split: SplitRule = SplitRule()
+    segments: Segments = Segments()
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -86,14 +86,8 @@ def encoder_length(model: Model) -> int:
 
 
 def _load_whole(loader: str, model: Model, **options: Any) -> Any:
-    from transformers.utils.logging import set_tqdm_hook
-
-    # A run loads an encoder for every fine-tune. Downloads keep their own bars.
-    before = set_tqdm_hook(lambda bar, given, named: bar(*given, **named | {"disable": True}))
-    try:
+    with _quiet():
         loaded, report = _load(loader, model, output_loading_info=True, **options)
-    finally:
-        set_tqdm_hook(before)
     # transformers fills these with random numbers. Nothing here reads BERT's own pooler.
     if missing := [key for key in report["missing_keys"] if not key.startswith("pooler.")]:
         raise InputError(f"{model.location} lacks {len(missing)} weights, such as {min(missing)}.")
@@ -111,6 +105,21 @@ def _load(loader: str, model: Model, **options: Any) -> Any:
         return getattr(transformers, loader).from_pretrained(
             model.location, revision=model.revision, trust_remote_code=False, **options
         )
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """A run loads a model for every fine-tune. Downloads keep their own bars."""
+    from transformers.utils import logging
+
+    hook = logging.set_tqdm_hook(lambda bar, given, named: bar(*given, **named | {"disable": True}))
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        logging.set_tqdm_hook(hook)
+        logging.set_verbosity(verbosity)
 
 
 @contextmanager

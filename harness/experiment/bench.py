@@ -1,5 +1,6 @@
 """The rows of a run, and what each cell is allowed to see of them."""
 
+import hashlib
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import cached_property
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from harness.data.split import Part, class_weights, split_table
 from harness.data.table import RowIds, Rows, load_table
@@ -17,7 +19,8 @@ from harness.experiment.job import Job
 from harness.experiment.progress import say
 from harness.experiment.request import Request
 from harness.methods.chain import Views, shown_to
-from harness.methods.step import Context, Labelled, unheard
+from harness.methods.policy import Policy
+from harness.methods.step import Context, Labelled, Learner, unheard
 from harness.prompts.masking import Mask
 from harness.store.cache import Cache
 from harness.store.folder import Store
@@ -53,6 +56,10 @@ class Bench:
     @cached_property
     def unlabelled(self) -> Rows:
         return self.table.features.iloc[self.split.train.rows()]
+
+    @cached_property
+    def amounts(self) -> pd.Series:
+        return self.table.amounts()
 
     def writing(self) -> AbstractContextManager[None]:
         waiting = f"Another run is writing to {self.store.folder}. Waiting for it to end."
@@ -107,6 +114,8 @@ class Bench:
             recipe["view_settings"] = identities
         if cell.engine and self.mask.columns:
             recipe["masked"] = self.mask.columns
+        if _is_paid_in_money(learner):  # the amounts need not be a feature
+            recipe["amounts"] = hashlib.sha256(self.amounts.to_numpy().tobytes()).hexdigest()
         rows = cell.train_rows if cell.shots == "all" else self.training_rows(cell).tolist()
         seeded = bool(views) or learner.uses_seed(cell.shots)
         return recipe, {"rows": rows, "seed": cell.seed if seeded else None}
@@ -123,6 +132,7 @@ class Bench:
             recipe=key_of(recipe),
             key=key_of(recipe, own),
             test_rows=_sizes(self.test_part(cell)),
+            stakes=self.record.stakes if isinstance(cell.learner(), Policy) else None,
             problem="not applicable" if needs_labels else None,
             note="learns from labels only" if needs_labels else "",
         )
@@ -140,16 +150,28 @@ class Bench:
         return [(row, self.mask.apply(features.iloc[[row]])) for row in rows]
 
     def job(self, cell: Cell) -> Job:
-        learner, mask = cell.learner(), self.mask if cell.engine else Mask({}, [])
+        learner, mask = cell.learner(), self.mask if cell.engine else Mask({}, {})
         held = self.labelled(self.validation_part(cell).rows()) if cell.shots == "all" else None
         context = Context(
-            self.task, cell.seed, held, self.unlabelled, self.engines, self.cache, self.report
+            self.task,
+            cell.seed,
+            self.record.base_rate,
+            held,
+            self.unlabelled,
+            self.engines,
+            self.cache,
+            self.report,
+            self.amounts if _is_paid_in_money(learner) else None,
         )
         train, context = shown_to(learner, mask, self.labelled(self.training_rows(cell)), context)
         test = self.table.features.iloc[self.test_part(cell).rows()]
         views = Views(cell.views(), mask) if len(cell.steps) > 1 else None
         notes = list(filter(None, [self.sampling(cell)]))
         return Job(learner, views, context, train, test if views else mask.apply(test), notes)
+
+
+def _is_paid_in_money(learner: Learner) -> bool:
+    return isinstance(learner, Policy) and learner.settings.review_cost is not None
 
 
 def _sizes(part: Part) -> tuple[int, int]:

@@ -10,12 +10,10 @@ from harness.experiment.progress import Meter
 from harness.experiment.request import Request
 from harness.experiment.runner import watch
 from harness.methods.learners.encoder import Encoder
-from harness.metrics.decisions import decide, log_odds_at
+from harness.metrics.decisions import decide, probabilities
 
 
 def column_weights(request: Request, seed: int, rows: list[int]) -> pd.DataFrame:
-    from scipy.special import expit
-
     cell = only_cell(request, "encoder", seed)
     encoder = cell.learner()
     if encoder.settings.pooling != "attention":
@@ -40,7 +38,7 @@ def column_weights(request: Request, seed: int, rows: list[int]) -> pd.DataFrame
             parts.append(
                 weights.assign(
                     score=score[0],
-                    probability=expit(log_odds_at(task.base_rate, score, fit))[0],
+                    probability=probabilities(score, fit, task.base_rate)[0],
                     decision=int(decide(score, fit, task.base_rate, task.rewards)[0]),
                     note="; ".join(note for note, holds in notes.items() if holds),
                 )

@@ -10,13 +10,16 @@ from typing import Any
 from harness.data.split import Count
 from harness.engines.backends import EngineSpec
 from harness.errors import InputError, suggest
-from harness.experiment.request import Request
+from harness.experiment.request import TREES, Request
 from harness.files import validate
+from harness.methods.policy import Policy
 from harness.methods.reader import Reader
 from harness.methods.registry import LEARNERS, VIEWS, parse_method
 from harness.methods.step import Learner, Step, View
 from harness.methods.views.text import TextView
 from harness.prompts.template import Template
+
+Method = tuple[str, tuple[str, ...]]  # a learner and its views
 
 
 @dataclass(frozen=True)
@@ -89,12 +92,14 @@ def expand(request: Request) -> list[Cell]:
                 f"--set {name} must begin with a method of this run and a dot, as in"
                 f" --set llm.style=chat. {suggest(owner, dict.fromkeys(owners))}"
             )
-    return distinct([cell for method in methods for cell in _cells(request, *method)])
+    methods += _yardsticks(methods)
+    return _distinct([cell for method in methods for cell in _cells(request, *method)])
 
 
 def only_cell(request: Request, method: str, seed: int) -> Cell:
     cells = expand(request.model_copy(update={"method": [method], "seeds": seed + 1}))
-    if len(cells := [cell for cell in cells if cell.seed == seed]) > 1:
+    cells = [cell for cell in cells if (cell.seed, cell.method) == (seed, cells[0].method)]
+    if len(cells := [c for c in cells if request.template or c.template == cells[0].template]) > 1:
         raise InputError(
             "Give one shot count, one template, one model and one value of each setting."
         )
@@ -115,12 +120,20 @@ def with_twins(cells: list[Cell], training_rows: int) -> list[Cell]:
                 asked_rows=cell.train_rows if sampled else cell.asked_rows,
             )
             twinned.append(twin)
-    return distinct(twinned)
+    return _distinct(twinned)
 
 
-def distinct(cells: list[Cell]) -> list[Cell]:
+def _distinct(cells: list[Cell]) -> list[Cell]:
     named = {(c.method, c.template, c.model, c.variant, c.shots, c.seed): c for c in cells}
     return list(named.values())
+
+
+def _yardsticks(methods: list[Method]) -> list[Method]:
+    """Beside a policy stand a tree on the same views, and doing nothing."""
+    played = [views for learner, views in methods if issubclass(LEARNERS[learner], Policy)]
+    covered = [views for learner, views in methods if learner in TREES]
+    trees = [("lightgbm", views) for views in played if views not in covered]
+    return [*trees, ("pass-everything", ("raw",))] if played else []
 
 
 def _owners(learner: str, views: tuple[str, ...]) -> list[str]:

@@ -11,7 +11,7 @@ from harness.engines.backends import Engines
 from harness.errors import CellError
 from harness.methods.chain import Views
 from harness.methods.step import Context, Labelled, Learner, Scores, unheard
-from harness.metrics.decisions import calibrate
+from harness.metrics.decisions import Floats, calibrate
 from harness.store.records import Fit
 
 
@@ -83,17 +83,24 @@ def execute_whole(job: Job, stored: pd.DataFrame, fitted: bool) -> list[Fit | pd
 def describe_fit(job: Job) -> Fit:
     """Call it once the job's learner is fitted."""
     learner, context = job.learner, job.context
-    fit = Fit(members=learner.members, notes=job.notes + learner.notes)
+    fit = Fit(members=learner.members, notes=job.notes + learner.notes, curves=learner.curves)
+    if learner.decides:
+        return fit.model_copy(update={"decides": True})
     # Shots are half fraud, so a k-shot score is a likelihood ratio as it is.
     if context.validation is None:
         return fit
     rows, labels = context.validation
+    slope, intercept = calibrate(all_scores(learner, rows, context), labels)
+    return fit.model_copy(update={"slope": slope, "intercept": intercept, "calibrated": True})
+
+
+def all_scores(learner: Learner, rows: Rows, context: Context) -> Floats:
+    """In the rows' order."""
     scores = np.zeros(len(rows))
     for member in range(learner.members):
         for batch in map(_finite, learner.apply(rows, context, member)):
             scores[rows.index.get_indexer(pd.Index(batch.rows))] += batch.scores / learner.members
-    slope, intercept = calibrate(scores, labels)
-    return fit.model_copy(update={"slope": slope, "intercept": intercept, "calibrated": True})
+    return scores
 
 
 def _finite(batch: Scores) -> Scores:

@@ -48,11 +48,11 @@ class Work:
 
 
 class Plan:
-    def __init__(self, request: Request) -> None:
-        cells = expand(request)  # first, since it finds most mistakes without reading any data
+    def __init__(self, request: Request, only: list[Cell] | None = None) -> None:
+        cells = only or expand(request)  # first, since it finds most mistakes without any data
         self.bench = Bench(request)
         self.store = self.bench.store
-        cells = with_twins(cells, len(self.bench.split.train))
+        cells = only or with_twins(cells, len(self.bench.split.train))
         self.entries = [self.bench.entry(cell) for cell in cells]
         by_key: dict[str, Work] = {}
         for cell, entry in zip(cells, self.entries, strict=True):

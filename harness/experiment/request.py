@@ -64,9 +64,10 @@ def _path_as_text(value: Any) -> Any:
 
 Name = Annotated[str, BeforeValidator(_path_as_text)]
 Several = Annotated[list[Item], BeforeValidator(_as_list)]
+Listed = Annotated[list[Item], BeforeValidator(_split_commas)]
 Count = Annotated[int | Literal["all"], BeforeValidator(_count)]
 RowCount = Annotated[Count, AfterValidator(_some_rows)]
-Shots = Annotated[list[Annotated[Count, AfterValidator(_even)]], BeforeValidator(_split_commas)]
+Shots = Listed[Annotated[Count, AfterValidator(_even)]]
 
 
 class Request(Strict):

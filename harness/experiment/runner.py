@@ -22,8 +22,8 @@ def run_plan(plan: Plan) -> None:
     say_size(plan, left)
     if outdated := store.announce(bench.task.name, bench.record, bench.split.test, plan.entries):
         say(
-            f"{outdated} earlier cells in {store.folder} had other data, templates or models and"
-            " leave its table. Their scores are kept for the command that made them."
+            f"{outdated} earlier cells in {store.folder} had other data, templates, models or"
+            " rewards and leave its table. Their scores are kept for the command that made them."
         )
     with (
         closing(bench.engines),
@@ -60,11 +60,15 @@ def _failure_recorded(plan: Plan, work: Work) -> Iterator[None]:
     except (InputError, StoreError):
         raise
     except Exception as error:  # whatever a library raises, the other cells go on
-        kind = "" if isinstance(error, CellError) else f"{type(error).__name__}: "
-        reason = kind + first_line(error)
+        reason = failure_reason(error)
         say(f"Failed: {work.label}: {reason}")
         work.fail(reason)
         plan.store.update(work.entries)
+
+
+def failure_reason(error: Exception) -> str:
+    kind = "" if isinstance(error, CellError) else f"{type(error).__name__}: "
+    return kind + first_line(error)
 
 
 def say_size(plan: Plan, left: list[Work]) -> None:

@@ -1,7 +1,6 @@
 """A method's views, side by side as one matrix."""
 
 from dataclasses import dataclass, replace
-from functools import reduce
 
 import numpy as np
 import pandas as pd
@@ -26,11 +25,11 @@ class Views:
         for view in self.views:
             (rows, labels), own = shown_to(view, self.mask, training, context)
             parts.append(view.fit(rows, labels, own))
-        kept = reduce(lambda rows, part: rows[rows.isin(part.index)], parts, training.rows.index)
-        if len(kept) < len(training.rows):
-            parts = [part.loc[kept] for part in parts]
-            training = training.take(training.rows.index.get_indexer(kept))
-        return Labelled(_joined([part.reindex(kept) for part in parts]), training.labels)
+        for part in parts:
+            if not part.index.equals(training.rows.index):
+                training = training.take(np.flatnonzero(training.rows.index.isin(part.index)))
+        aligned = [part.reindex(training.rows.index) for part in parts]
+        return Labelled(_joined(aligned), training.labels)
 
     def apply(self, rows: Rows, context: Context) -> Rows:
         return _joined(

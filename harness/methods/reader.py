@@ -49,7 +49,9 @@ class Reader(Learner):
     slow = True
     templates: ClassVar[tuple[str, ...]]  # unless a run names others
     token_effort: ClassVar[float] = 1  # rough, and used only for the time left
-    tuning_passes = 0  # after `prepare`: rows read while tuning, a backward pass counting as two
+    tuning_passes = (
+        0  # after `prepare`: rows left to read in tuning, a backward pass counting as two
+    )
     _limit: int | None
 
     def __init__(self, settings: Any, template: Template, engine: EngineSpec) -> None:
@@ -63,7 +65,7 @@ class Reader(Learner):
 
     def identity(self, task: Task) -> Any:
         wording = {"columns", "question", "label_words", "amount"}
-        wording |= {"narrative"} if "narrative" in self.template.source else set()
+        wording |= {"narrative"} if self.template.tells else set()
         return {
             "settings": self.settings.model_dump(exclude={"model", "backend", "dtype", "url"}),
             "template": self.template.source,
@@ -150,5 +152,10 @@ class Reader(Learner):
             keys.reverse()
         elif settings.order == "shuffled":
             keys = [keys[at] for at in np.random.default_rng(context.seed).permutation(len(keys))]
+        told = {key for sentence in task.sentences() for key in sentence[1::2]}
+        if self.template.tells and (unknown := sorted(told - {*rows.columns, *task.drop})):
+            self.notes.append(
+                f"the narrative's sentences on '{unknown[0]}', which is no feature, are left out"
+            )
         columns = describe_columns(task, keys, context.unlabelled)
         return Wording(self.template, task, columns, task.label_words, settings.digits)

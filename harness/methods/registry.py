@@ -1,7 +1,7 @@
 """The names of the learners and views."""
 
 from harness.errors import InputError, suggest
-from harness.methods.learners import encoder, llm, lora, trees
+from harness.methods.learners import agents, bandits, constant, encoder, llm, lora, trees
 from harness.methods.reader import Reader
 from harness.methods.step import Learner, View
 from harness.methods.views import embeddings, logits, raw
@@ -13,6 +13,13 @@ LEARNERS: dict[str, type[Learner]] = {
     "random-forest": trees.RandomForest,
     "xgboost": trees.XGBoost,
     "lightgbm": trees.LightGbm,
+    "dqn": agents.Dqn,
+    "a2c": agents.A2c,
+    "ppo": agents.Ppo,
+    "linucb": bandits.LinUcb,
+    "lints": bandits.LinThompson,
+    "epsilon-greedy": bandits.EpsilonGreedy,
+    "pass-everything": constant.PassEverything,
 }
 VIEWS: dict[str, type[View]] = {
     "raw": raw.Raw,

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from harness.data.split import Count
@@ -32,11 +33,17 @@ def unheard(activity: str) -> None:
 class Context:
     task: Task
     seed: int
+    base_rate: float
     validation: Labelled | None  # only where a cell may use all labels
     unlabelled: Rows  # the training rows' columns, which every cell may use
     engines: Engines
     cache: Cache
     report: Callable[[str], None] = unheard
+    known_amounts: pd.Series | None = None  # by row id, for a learner that is paid in money
+
+    def amounts(self, rows: Rows) -> NDArray[np.float64]:
+        assert self.known_amounts is not None
+        return self.known_amounts.loc[rows.index].to_numpy(np.float64)
 
 
 class Scores(NamedTuple):
@@ -85,12 +92,14 @@ class View(Step, ABC):
 class Learner(Step, ABC):
     Settings: ClassVar[type[Strict]] = Strict
     needs_labels: ClassVar[bool] = True
+    decides: ClassVar[bool] = False  # its score is no log-odds: it flags above zero
     apart: ClassVar[bool] = False  # its library cannot share a process with torch
     members = 1  # after `fit`: how many scores a row gets, whose mean is its score
 
     def __init__(self, settings: Any) -> None:
         super().__init__()
         self.settings = settings
+        self.curves: dict[str, list[float | None]] = {}  # of its training, for the store
 
     def identity(self, task: Task) -> Any:
         return self.settings.model_dump(mode="json")

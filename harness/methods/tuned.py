@@ -30,12 +30,14 @@ class Tuned(Reader):
         super().prepare(rows.iloc[order], labels[order], context)
         epochs, steps = self.settings.extent(labels, context.validation is not None)
         self.tuning_passes = 3 * epochs * min(len(rows), steps * self.settings.batch_size)
+        self._record = context.cache.slot(self.key, "model.json").parsed(Record.model_validate_json)
+        if self._record:
+            self.tuning_passes = 0
         self._scorer: Any = None
 
     def fit(self, rows: Rows, labels: Labels, context: Context) -> None:
         self.prepare(rows, labels, context)
-        record = context.cache.slot(self.key, "model.json").parsed(Record.model_validate_json)
-        if record:
+        if record := self._record:
             context.cache.cost.stored_seconds += record.seconds
         record = record or self._tune(context)
         if record.best_epoch < record.epochs:

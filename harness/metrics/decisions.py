@@ -22,12 +22,18 @@ def threshold(rewards: Rewards) -> float:
     return alarm / (alarm + miss)
 
 
-def log_odds_at(base_rate: float, scores: Floats, fit: Fit) -> Floats:
+def probabilities(scores: Floats, fit: Fit, base_rate: float) -> Floats:
+    return np.asarray(np.exp(-np.logaddexp(0, -_log_odds(scores, fit, base_rate))))
+
+
+def _log_odds(scores: Floats, fit: Fit, base_rate: float) -> Floats:
     return fit.slope * scores + fit.intercept + logit(base_rate)
 
 
 def decide(scores: Floats, fit: Fit, base_rate: float, rewards: Rewards) -> NDArray[np.bool_]:
-    return log_odds_at(base_rate, scores, fit) > logit(threshold(rewards))
+    if fit.decides:
+        return scores > 0
+    return _log_odds(scores, fit, base_rate) > logit(threshold(rewards))
 
 
 def calibrate(scores: Floats, labels: Labels) -> tuple[float, float]:

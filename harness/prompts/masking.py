@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -42,15 +43,22 @@ def _mask_number(found: re.Match[str]) -> str:
 @dataclass(frozen=True)
 class Mask:
     whole: dict[str, str]  # columns that read as one word
-    parts: list[str]  # text columns in which something has to go
+    parts: dict[str, Any]  # for a text column in which something has to go: each category, masked
 
     @classmethod
     def of(cls, rows: Rows, personal: list[str]) -> "Mask":
-        whole = {key: "[card]" for key in rows.select_dtypes("float") if _holds_cards(rows[key])}
+        numbers, texts = (rows.select_dtypes(kind).columns for kind in ("float", "category"))
+        whole = {key: "[card]" for key in numbers if _holds_cards(rows[key])}
         whole |= {key: "[personal]" for key in personal if key in rows}
-        text = [key for key in rows.select_dtypes("category") if key not in whole]
-        parts = [key for key in text if any(mask_text(w) != w for w in _suspects(rows[key]))]
-        return cls({str(key): word for key, word in whole.items()}, [str(key) for key in parts])
+        parts = {}
+        for key in texts.difference(list(whole)):
+            words = pd.Series(rows[key].cat.categories, dtype="str")
+            suspect = pc.match_substring_regex(pa.array(words), _COULD_BE_PERSONAL)
+            before = words[np.asarray(suspect, bool)]
+            if (before != (after := before.map(mask_text))).any():
+                words[before.index] = after
+                parts[key] = categories(words).array
+        return cls(whole, parts)
 
     @property
     def columns(self) -> list[str]:
@@ -62,21 +70,9 @@ class Mask:
         masked = rows.copy(deep=False)
         for key, word in self.whole.items():
             masked[key] = pd.Categorical.from_codes(np.zeros(len(rows), np.int8), pd.Index([word]))
-        for key in self.parts:
-            # All of the table's words, so that a word has one code whichever rows are asked for.
-            words = rows[key].cat.categories.to_series()
-            suspect = words.isin(_suspects(rows[key]))
-            words = categories(words.mask(suspect, words[suspect].map(mask_text)))
-            masked[key] = words.array.take(rows[key].cat.codes.to_numpy(), allow_fill=True)
+        for key, words in self.parts.items():
+            masked[key] = words.take(rows[key].cat.codes.to_numpy(), allow_fill=True)
         return masked
-
-
-def _suspects(values: pd.Series) -> list[str]:
-    words = pa.array(values.cat.categories.astype("str"))
-    suspects: list[str] = words.filter(
-        pc.match_substring_regex(words, _COULD_BE_PERSONAL)
-    ).to_pylist()
-    return suspects
 
 
 def _holds_cards(values: pd.Series) -> bool:

@@ -56,13 +56,17 @@ class Neighbours:
 
     def nearest(self, row: Rows, count: int) -> Places:
         """Half from each class, since frauds are too rare to turn up unasked. The nearest last."""
-        distance = np.zeros(self._points.shape[1], np.float32)
-        for column, own in zip(self._points, self._place(row), strict=True):
-            distance += np.minimum(1, np.abs(column - own))
+        distance = self.distances(row)
         places = np.concatenate(
             [_smallest(distance, members, count // 2) for members in self._classes]
         )
         return places[np.lexsort((places, -distance[places]))]
+
+    def distances(self, row: Rows) -> NDArray[np.float32]:
+        distance = np.zeros(self._points.shape[1], np.float32)
+        for column, own in zip(self._points, self._place(row), strict=True):
+            distance += np.minimum(1, np.abs(column - own))
+        return distance
 
     def _place(self, rows: Rows) -> NDArray[np.float32]:
         columns = []

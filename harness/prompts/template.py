@@ -88,6 +88,11 @@ class Template:
         comment = re.match(r"\{#\s*(.*?)\s*(#\}|\n)", self.source)
         return comment[1] if comment else ""
 
+    @property
+    def tells(self) -> bool:
+        """Whether it may read the task's narrative."""
+        return "narrative" in self.source
+
     def intro(self, variables: dict[str, Any]) -> str:
         return self._render("intro", variables) if "intro" in _compile(self.source).blocks else ""
 

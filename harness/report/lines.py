@@ -29,13 +29,9 @@ class Test:
     def rows(self, sizes: Sizes) -> NDArray[np.int64]:
         return np.concatenate([self.order.legitimate[: sizes[0]], self.order.fraud[: sizes[1]]])
 
-    def weights(self, sizes: Sizes) -> NDArray[np.float64]:
-        """What one row of each class stands for, when only so many are scored."""
-        return np.asarray(np.multiply(self.record.class_weights, self.record.test_rows) / sizes)
-
     @property
     def rate(self) -> float:
-        totals = self.weights((1, 1))
+        totals = self.record.weights((1, 1))
         return float(totals[1] / totals.sum())
 
 

@@ -64,10 +64,24 @@ def row_scores(lines: list[Line]) -> Iterator[pd.DataFrame]:
             if cell.finished:
                 sizes = cell.entry.test_rows
                 scores = cell.scores(sizes).assign(
-                    label=np.repeat([0, 1], sizes), weight=line.test.weights(sizes).repeat(sizes)
+                    label=np.repeat([0, 1], sizes),
+                    weight=line.test.record.weights(sizes).repeat(sizes),
                 )
                 scores = scores.astype({"decision": int}).sort_index().reset_index()
                 yield scores.assign(**line.names, seed=seed)[list(SCORE_FIELDS)]
+
+
+def training_curves(lines: list[Line]) -> pd.DataFrame:
+    """A record for each point that a cell noted while it trained."""
+    frames = [
+        pd.DataFrame(line.names | {"seed": seed} | cell.fit.curves)
+        for line in lines
+        for seed, cell in line.cells.items()
+        if cell.fit.curves
+    ]
+    if not frames:
+        raise InputError("None of these cells has training curves. dqn, a2c and ppo record them.")
+    return pd.concat(frames, ignore_index=True)
 
 
 def _basis(test: Test, shared: Sizes, some_have_more: bool) -> str:
@@ -97,6 +111,9 @@ def _estimates(
         notes.append(f"{len(left_out)} of {len(line.cells)} seeds left out: {reason}")
     if constant := int((np.ptp(columns["score"], axis=1) == 0).sum()):
         notes.append(f"constant score in {constant} of {len(finished)} seeds")
+    elif finished[0].fit.decides:
+        if idle := int((np.ptp(columns["decision"].astype(int), axis=1) == 0).sum()):
+            notes.append(f"takes one action for every row in {idle} of {len(finished)} seeds")
     elif (
         line.names["model"]
         and ":" not in line.names["method"]  # a tree has few scores whatever it reads
@@ -113,14 +130,13 @@ def _estimates(
             estimate = over_seeds(means, means, means, (0, np.inf))
         else:
             estimate = confusion.of_decisions(metric, sample, line.test.record.rewards)
-            if not finished[0].fit.calibrated:
+            if not (finished[0].fit.calibrated or finished[0].fit.decides):
                 estimate = estimate._replace(note=_join(estimate.note, "uncalibrated"))
         yield metric, estimate._replace(note=_join(*notes, estimate.note))
 
 
 def _sample(test: Test, shared: Sizes, scores: np.ndarray, flagged: np.ndarray) -> Sample:
-    legitimate_weight, fraud_weight = test.record.class_weights
-    sampled = shared[0] < test.record.test_rows[0] or legitimate_weight > fraud_weight
+    sampled = test.record.is_sampled(shared[0])
     alarms, caught = (part.sum(1) for part in np.hsplit(flagged, [shared[0]]))
     return Sample(
         scores[:, : shared[0]], scores[:, shared[0] :], alarms, caught, test.rate, sampled

@@ -99,7 +99,11 @@ class Store:
             old
             for old in index.cells
             if old.task != name
-            or (same_data and recipes.get(old.line[:-1], old.recipe) == old.recipe)
+            or (
+                same_data
+                and recipes.get(old.line[:-1], old.recipe) == old.recipe
+                and old.stakes in (None, task.stakes)
+            )
         ]
         self._write_index(index.tasks | {name: task}, current + entries)
         return len(index.cells) - len(current)

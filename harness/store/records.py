@@ -4,12 +4,14 @@ import hashlib
 import json
 from typing import Any, Literal
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from harness.data.split import Count
 from harness.data.task import Rewards
 
-FORMAT = 1
+FORMAT = 2
 NAMES = ("task", "method", "template", "model", "variant", "shots")  # of a line in a table
 
 
@@ -27,6 +29,19 @@ class TaskRecord(BaseModel):
     base_rate: float
     rewards: Rewards
 
+    def weights(self, sizes: tuple[int, int]) -> NDArray[np.float64]:
+        """What one test row of each class stands for, when only so many are scored."""
+        return np.asarray(np.multiply(self.class_weights, self.test_rows) / sizes)
+
+    def is_sampled(self, legitimate_rows: int) -> bool:
+        """Whether so many legitimate test rows stand for more."""
+        legitimate_weight, fraud_weight = self.class_weights
+        return legitimate_rows < self.test_rows[0] or legitimate_weight > fraud_weight
+
+    @property
+    def stakes(self) -> str:
+        return key_of(self.base_rate, [float(paid) for paid in self.rewards.model_dump().values()])
+
 
 class Entry(BaseModel):
     """One cell as a table lists it."""
@@ -41,6 +56,7 @@ class Entry(BaseModel):
     recipe: str  # the key less shots and seed
     key: str
     test_rows: tuple[int, int]
+    stakes: str | None = None  # for a policy: the base rate and rewards that it was trained for
     problem: Literal["failed", "not applicable"] | None = None
     note: str = ""
 
@@ -61,6 +77,8 @@ class Fit(BaseModel):
     slope: float = 1.0
     intercept: float = 0.0
     calibrated: bool = False
+    decides: bool = False  # if so, it flags where the score is above zero
     members: int = 1  # a row's score is the mean of this many
     notes: list[str] = []
+    curves: dict[str, list[float | None]] = {}
     made_from: dict[str, Any] = {}

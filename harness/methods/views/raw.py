@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from harness.data.table import Labels, Rows
 from harness.methods.step import Context, View
 
+FIRST_DAY = pd.Timestamp(2020, 1, 1)
 _MOST_ONE_HOT = 16
 _LARGEST = 1e30  # leaves room for sums in float32
 
@@ -47,5 +48,5 @@ class Raw(View):
 def as_numbers(values: pd.Series) -> NDArray[np.float64]:
     """A column of numbers or of times; a time counts in days."""
     if pd.api.types.is_datetime64_any_dtype(values):
-        values = (values - pd.Timestamp(2020, 1, 1)) / pd.Timedelta(days=1)
+        values = (values - FIRST_DAY) / pd.Timedelta(days=1)
     return values.to_numpy(np.float64)

@@ -1,0 +1,1 @@
+"""Which segment of the transactions is worth investigating, as a many-armed bandit."""
