@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import pandas as pd
 
-from harness.data.simulator import simulate
+from harness.data.simulator import simulate as simulate
 from harness.errors import InputError
 from harness.experiment.bandit.experiment import BanditResults, BanditSettings, run_bandit
 from harness.experiment.environments import make_environment
@@ -15,26 +15,13 @@ from harness.experiment.plan import Plan
 from harness.experiment.preview import preview
 from harness.experiment.request import make_request
 from harness.experiment.runner import run_plan, say_size
-from harness.experiment.stream.replay import run_stream
+from harness.experiment.stream.experiment import run_stream
 from harness.experiment.stream.scenario import Scenario
 from harness.files import Strict, validate
 from harness.report.lines import Line, filter_lines, read_lines
 from harness.report.results import METRICS, check_metrics, row_scores, summarise, training_curves
 from harness.report.saving import save_bandit, save_stream
 from harness.report.stream import StreamResults, summarise_stream
-
-__all__ = [
-    "bandit",
-    "curves",
-    "environment",
-    "explain",
-    "export",
-    "load",
-    "run",
-    "show_prompts",
-    "simulate",
-    "stream",
-]
 
 TaskLike = str | Path | pd.DataFrame
 Settings = TypeVar("Settings", bound=Strict)

@@ -18,7 +18,7 @@ from transformers import AutoModelForCausalLM
 import harness
 from harness import InputError
 from harness.experiment.grid import expand
-from harness.experiment.job import execute_whole
+from harness.experiment.job import execute_whole, through_views
 from harness.process import Helper
 from harness.store.folder import Store
 
@@ -79,7 +79,7 @@ def test_the_tree_process_never_imports_torch():
     rows = bench(method="lightgbm", shots=4)
     job = rows.job(expand(rows.request)[0])
     with closing(Helper("tree")) as helper:
-        helper.call(execute_whole, job, Store(Path()).scores("none"), False)
+        helper.call(execute_whole, through_views(job), Store(Path()).scores("none"), False)
         loaded = helper.call(lambda: set(sys.modules))
     assert "lightgbm" in loaded and "torch" not in loaded
 
@@ -161,15 +161,18 @@ def test_folders_that_use_one_name_for_two_things_are_kept_apart(llm):
     assert table["task"].tolist() == ["simulated", "simulated", "simulated (c)"]
 
 
-def test_format_1_opens():
-    """tests/stored/format-1 is kept as it was written. Every later version must read it."""
-    folder = Path(__file__).parent / "stored" / "format-1"
+@pytest.mark.parametrize("version", [1, 2])
+def test_every_format_opens(version):
+    """tests/stored is kept as it was written. Every later version must read it."""
+    folder = Path(__file__).parent / "stored" / f"format-{version}"
     expected = pd.read_csv(folder / "export.csv")
     found = harness.export(folder)
     for name in ("method", "seed", "row", "label", "decision"):
         assert found[name].tolist() == expected[name].tolist()
     np.testing.assert_allclose(found[["score", "weight"]], expected[["score", "weight"]])
     assert set(harness.load(folder, metric="roc_auc")["status"]) == {"ok", "not applicable"}
+    if version > 1:
+        assert harness.curves(folder)["step"].tolist() == [512, 1024]
 
 
 def test_a_newer_or_damaged_store_gets_a_message():

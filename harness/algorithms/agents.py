@@ -26,7 +26,7 @@ Curves = dict[str, list[float | None]]
 _CHECKS = 20
 _ROWS_AT_ONCE = 8192
 _TOWER = 32
-_BARRIER = 0.05
+_BARRIER = 0.02
 
 
 class BatchedDqn(DQN):

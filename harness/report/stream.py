@@ -7,8 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from harness.errors import CellError
-from harness.experiment.stream.replay import Replayed
+from harness.experiment.stream.experiment import Replayed
 from harness.metrics.confusion import ON_PRECISION, ON_RATES, Confusion
 from harness.metrics.sample import LARGEST_DROP
 from harness.report.layout import Grid
@@ -33,8 +32,6 @@ class StreamResults:
 
 def summarise_stream(replayed: Replayed) -> StreamResults:
     outcomes = replayed.outcomes
-    if outcomes.empty:
-        raise CellError(f"No policy could run: {next(iter(replayed.failed.values()))}")
 
     def measured(*by: str) -> pd.DataFrame:
         sums = outcomes.groupby([*_LINE, "seed", *by], sort=False).sum(numeric_only=True)

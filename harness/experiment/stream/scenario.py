@@ -14,6 +14,7 @@ from harness.experiment.bench import Bench
 from harness.experiment.request import Listed
 from harness.files import Strict
 from harness.metrics.decisions import Floats
+from harness.metrics.rewards import Tariff
 from harness.prompts.selection import Neighbours
 
 Mode = Literal["frozen", "refit", "online"]
@@ -52,6 +53,8 @@ class Stream:
         self._rows = [rows[period == number] for number in range(period.max() + 1)]
         self.periods = len(self._rows)
         self.drift_begins = int(scenario.drift_at * self.periods)
+        self.tariff = Tariff(bench.task.rewards, scenario.review_cost)
+        self._known_amounts = bench.amounts if scenario.review_cost else None
         self.weights = bench.record.weights(sizes)
         if scenario.inject:
             self._frauds = frauds = bench.table.features.iloc[test.fraud[:_MODELS]]
@@ -91,7 +94,7 @@ class Stream:
             rows = pd.concat([rows[~drifting], moved]).loc[rows.index]
             synthetic |= drifting
         facts = {"label": labels, "weight": self.weights[labels], "synthetic": synthetic}
-        amounts = self._amounts(rows, sources) if scenario.review_cost else np.nan
+        amounts = self._amounts(rows, sources)
         # Shuffled, so that a row's place gives nothing away and breaks ties fairly.
         order = random.permutation(len(rows))
         return Batch(
@@ -135,9 +138,11 @@ class Stream:
         return pd.DataFrame(blended)
 
     def _amounts(self, rows: Rows, sources: NDArray[np.int64]) -> Floats:
+        if self._known_amounts is None:
+            return np.full(len(rows), np.nan)
         if (key := self.bench.task.amount) in rows:
             return rows[key].abs().fillna(0).to_numpy(np.float64)
-        return self.bench.amounts.to_numpy(np.float64)[sources]
+        return self._known_amounts.to_numpy(np.float64)[sources]
 
 
 def _drawn(rows: Rows, count: int, random: np.random.Generator) -> Rows:

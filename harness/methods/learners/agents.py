@@ -122,7 +122,7 @@ class Dqn(Agent):
 
 class A2c(Agent):
     algorithm = "a2c"
-    tuned: ClassVar = {"n_steps": 1, "ent_coef": 0.3, "use_rms_prop": False}
+    tuned: ClassVar = {"n_steps": 1, "ent_coef": 0.2, "use_rms_prop": False}
 
 
 class Ppo(Agent):
@@ -132,7 +132,7 @@ class Ppo(Agent):
         "n_steps": 2,
         "batch_size": 512,
         "n_epochs": 2,
-        "ent_coef": 0.3,
+        "ent_coef": 0.2,
         "normalize_advantage": False,
     }
 
