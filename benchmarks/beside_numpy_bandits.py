@@ -52,6 +52,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("samples", type=Path, help="the folder of sparkov_all_frauds.csv")
     parser.add_argument("--runs", type=int, default=100)
+    parser.add_argument("--peer-runs", type=int, default=100, help="its time is scaled to --runs")
     parser.add_argument("--rounds", type=int, default=100_000)
     arguments = parser.parse_args()
     options = {"data": arguments.samples / "sparkov_all_frauds.csv", "base_rate": 0.00386}
@@ -63,9 +64,10 @@ def main():
         began = time.perf_counter()
         ours = play(arms, policy, scale, arguments.rounds, arguments.runs, 1, 2).regret.mean()
         between = time.perf_counter()
-        seeds = map(np.random.default_rng, range(arguments.runs))
+        seeds = map(np.random.default_rng, range(arguments.peer_runs))
         plain = np.mean([plain_regret(arms, policy, scale, arguments.rounds, r) for r in seeds])
-        fast, slow = between - began, time.perf_counter() - between
+        fast = between - began
+        slow = (time.perf_counter() - between) * arguments.runs / arguments.peer_runs
         print_row(
             policy, f"{fast:.2f} / {slow:.0f}", f"{slow / fast:.0f}", f"{ours:,.0f} / {plain:,.0f}"
         )

@@ -67,12 +67,12 @@ class BatchedFraudEnv(VecEnv):
         self._actions = actions
 
     def step_wait(self) -> VecEnvStepReturn:
-        rewards = self.rows.reward(self._current, self._actions).astype(np.float32)
+        rewards = self.rows.reward(self._current, self._actions)
         self._steps += self.num_envs
         if self._steps < self._ease_in:
             rewards = np.sign(rewards) * np.abs(rewards) ** (self._steps / self._ease_in)
         infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
-        return self.reset(), rewards, np.zeros(self.num_envs, bool), infos
+        return self.reset(), rewards.astype(np.float32), np.zeros(self.num_envs, bool), infos
 
     def close(self) -> None:
         """It holds only arrays."""
