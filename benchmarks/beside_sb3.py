@@ -29,6 +29,7 @@ def main():
     parser.add_argument("samples", type=Path, help="the folder of paysim_all_frauds.csv")
     parser.add_argument("--out", default="runs/paysim", help="where the encoder is, or will be")
     parser.add_argument("--steps", type=int, default=200_000, help="of the stock agents")
+    parser.add_argument("--views", nargs="+", default=["raw", "raw+encoder-embedding"])
     arguments = parser.parse_args()
     options = {"data": arguments.samples / "paysim_all_frauds.csv", "split": "stratified"}
     options |= {"base_rate": 0.25, "shots": "all", "test_rows": 2, "out": arguments.out}
@@ -37,7 +38,7 @@ def main():
         *("inputs", "agent", "steps/s, ours / stock", "ratio", "stock's reward", "ours"),
         *("seconds to stock's reward, ours / stock", "ratio"),
     )
-    for view in ("raw", "raw+encoder-embedding"):
+    for view in arguments.views:
         job = through_views(Bench(request).job(only_cell(request, f"dqn:{view}", 0)))
         for name in ("dqn", "a2c", "ppo"):
             ours = curves(name, job)
