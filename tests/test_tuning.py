@@ -29,7 +29,7 @@ from harness.algorithms.tuning import Tuner, losses
 from harness.engines.base import Prompt
 from harness.experiment.grid import expand
 
-QUICK = {"encoder.learning_rate": 2e-3}
+QUICK = {"encoder.learning_rate": 2e-3, "encoder.fewest_steps": 96}
 
 
 @pytest.fixture
