@@ -5,7 +5,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from harness.data.split import Count
 from harness.data.table import Labels, Rows
 from harness.errors import CellError, InputError
 from harness.methods.step import Context, Labelled
@@ -39,9 +38,6 @@ class LlmEmbedding(Embedding):
                 " gives. Use --backend transformers, or the view llm-logits."
             )
         return super().adapt(settings)
-
-    def uses_seed(self, shots: Count) -> bool:
-        return self.reader.uses_seed(0)
 
     def lesson(self, training: Labelled, context: Context) -> tuple[Labelled, Context]:
         return training.take(np.arange(0)), replace(context, validation=None)
