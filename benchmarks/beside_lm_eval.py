@@ -7,7 +7,7 @@ from lm_eval.api.instance import Instance
 from lm_eval.models.huggingface import HFLM
 
 from benchmarks.cases import fitted, make_parser
-from benchmarks.timing import print_header, print_row
+from benchmarks.measuring import print_header, print_row
 
 
 def peer_scores(peer, texts, labels):
@@ -27,7 +27,7 @@ def main():
     print_header("shots", "ours", "lm-eval", "its rows", "its batch", "ratio", "correlation")
     for shots in (16, 64):
         bench, job = fitted(arguments, "paysim", "markdown", shots)
-        job.learner.load(job.context)
+        job.learner.start()
         began = time.perf_counter()  # ours includes rendering the rows, and both tokenize
         batches = list(job.learner.apply(job.test, job.context))
         speed = len(job.test) / (time.perf_counter() - began)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.timing import print_header, print_row
+from benchmarks.measuring import print_header, print_row
 from harness.algorithms.segment_bandits import play
 from harness.experiment.bandit.experiment import BanditSettings, segment, tabulate, with_rewards
 from harness.experiment.request import make_request

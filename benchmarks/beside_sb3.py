@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from benchmarks.timing import print_header, print_row
+from benchmarks.measuring import print_header, print_row
 from harness.experiment.bench import Bench
 from harness.experiment.grid import only_cell
 from harness.experiment.job import through_views
@@ -19,7 +19,7 @@ from harness.methods.registry import LEARNERS
 
 def curves(name, job, **settings):
     agent = LEARNERS[name](LEARNERS[name].Settings(**settings))
-    agent.load(job.context)
+    agent.start()
     agent.fit(*job.train, job.context)
     return pd.DataFrame(agent.curves)
 

@@ -16,7 +16,7 @@ from transformers import (
     set_seed,
 )
 
-from benchmarks.timing import print_header, print_row
+from benchmarks.measuring import print_header, print_row
 from harness.experiment.bench import Bench
 from harness.experiment.grid import only_cell
 from harness.experiment.request import make_request

@@ -9,7 +9,8 @@ import numpy as np
 import torch
 
 from benchmarks.cases import fitted, make_parser
-from benchmarks.timing import needed_flops, peak_flops, print_header, print_row, timed
+from benchmarks.measuring import print_header, print_row
+from benchmarks.timing import needed_flops, peak_flops, timed
 from harness.engines.backends import best_device
 from harness.engines.local import LocalEngine
 from harness.engines.models import load_config, load_weights, resolve_model

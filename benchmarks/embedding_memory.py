@@ -2,29 +2,12 @@
 
 import argparse
 import tempfile
-import threading
-import time
-
-import psutil
 
 import harness
-from benchmarks.timing import print_header, print_row
+from benchmarks.measuring import measured, print_header, print_row
 from harness.experiment.bench import Bench
 from harness.experiment.grid import only_cell
 from harness.experiment.request import make_request
-
-
-def peak_megabytes(work):
-    process, done, peak = psutil.Process(), threading.Event(), [0]
-
-    def watch():
-        while not done.wait(0.02):
-            peak[0] = max(peak[0], process.memory_info().rss)
-
-    threading.Thread(target=watch, daemon=True).start()
-    result = work()
-    done.set()
-    return result, peak[0] / 1e6
 
 
 def main():
@@ -40,9 +23,9 @@ def main():
         job.views.fit(job.train, job.context)
         print_header("rows", "result, MB", "peak less the result, MB", "seconds")
         for count in (1000, arguments.rows, arguments.rows):  # the last reads the store
-            rows, began = bench.table.features.iloc[:count], time.perf_counter()
-            result, peak = peak_megabytes(lambda rows=rows: job.views.apply(rows, job.context))
-            size, seconds = result.size * 4 / 1e6, time.perf_counter() - began
+            rows = bench.table.features.iloc[:count]
+            result, seconds, peak = measured(lambda rows=rows: job.views.apply(rows, job.context))
+            size = result.size * 4 / 1e6
             print_row(f"{count:,}", f"{size:.0f}", f"{peak - size:.0f}", f"{seconds:.1f}")
             del result
 

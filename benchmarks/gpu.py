@@ -12,7 +12,8 @@ import numpy as np
 import torch
 from transformers import AutoModelForCausalLM, LlamaConfig
 
-from benchmarks.timing import needed_flops, peak_flops, print_header, print_row, timed
+from benchmarks.measuring import print_header, print_row
+from benchmarks.timing import needed_flops, peak_flops, timed
 from harness.engines.base import Prompt
 from harness.engines.local import LocalEngine
 

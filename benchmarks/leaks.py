@@ -11,7 +11,7 @@ from sklearn.preprocessing import StandardScaler
 
 import harness
 from benchmarks.cases import SMALL
-from benchmarks.timing import print_header, print_row
+from benchmarks.measuring import print_header, print_row
 from harness.experiment.bench import Bench
 from harness.experiment.grid import only_cell
 from harness.experiment.request import make_request

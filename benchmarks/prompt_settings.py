@@ -4,7 +4,8 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.cases import fitted, make_parser
-from benchmarks.timing import print_header, print_row, timed
+from benchmarks.measuring import print_header, print_row
+from benchmarks.timing import timed
 from harness.engines.backends import Engines
 from harness.methods.learners.llm import DEFAULT_MODEL
 

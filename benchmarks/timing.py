@@ -43,12 +43,3 @@ def needed_flops(config, prompts):
 
     last_keys = 4 * config.hidden_size * keys * (len(positions) - len(read))
     return (config.num_hidden_layers - 1) * layer(positions) + layer(read) + last_keys
-
-
-def print_row(*cells):
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
-def print_header(*names):
-    print_row(*names)
-    print_row(*["---"] * len(names))

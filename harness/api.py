@@ -1,27 +1,37 @@
 """The Python API. It takes the command line's words and returns DataFrames."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 import pandas as pd
 
+from harness.data.history import Floats
 from harness.data.simulator import simulate as simulate
 from harness.errors import InputError
 from harness.experiment.bandit.experiment import BanditResults, BanditSettings, run_bandit
 from harness.experiment.environments import make_environment
 from harness.experiment.explanation import column_weights
-from harness.experiment.plan import Plan
+from harness.experiment.model.fitting import fit_model
+from harness.experiment.model.folder import Saved, check_target
+from harness.experiment.model.prediction import Asked, predictions
+from harness.experiment.papers import Paper
+from harness.experiment.plan import Plan, planned
 from harness.experiment.preview import preview
 from harness.experiment.request import make_request
 from harness.experiment.runner import run_plan, say_size
 from harness.experiment.stream.experiment import run_stream
 from harness.experiment.stream.scenario import Scenario
 from harness.files import Strict, validate
-from harness.report.lines import Line, filter_lines, read_lines
-from harness.report.results import METRICS, check_metrics, row_scores, summarise, training_curves
+from harness.metrics.catalogue import METRICS, check_metrics
+from harness.metrics.decisions import margins
+from harness.report.lines import Line, filter_lines, read_lines, with_members
+from harness.report.measured import Operating
+from harness.report.reproduction import Reproduction, beside_bandit, beside_table, save_summary
+from harness.report.results import row_scores, summarise, training_curves
 from harness.report.saving import save_bandit, save_stream
 from harness.report.stream import StreamResults, summarise_stream
+from harness.report.verdicts import ranks_across_tasks
 
 TaskLike = str | Path | pd.DataFrame
 Settings = TypeVar("Settings", bound=Strict)
@@ -41,10 +51,14 @@ def run(
     With `dry_run`, nothing is scored or written, and there is a record of the work in each cell.
     """
     check_metrics(metrics := _metrics(metric))
-    plan = Plan(make_request(task, options))
-    if dry_run:
-        say_size(plan, plan.measure(exact=True))
-        return plan.describe()
+    with planned(make_request(task, options)) as plan:
+        if dry_run:
+            say_size(plan, plan.measure(exact=True))
+            return plan.describe()
+        return _run(plan, metrics)
+
+
+def _run(plan: Plan, metrics: Sequence[str]) -> pd.DataFrame:
     with plan.bench.writing():
         run_plan(plan)
         table = summarise(read_lines([plan.store.folder], plan.entries), metrics)
@@ -53,18 +67,98 @@ def run(
     return table
 
 
+class Model:
+    """A fitted method, with its task, preprocessing, calibration and threshold."""
+
+    def __init__(self, saved: Saved) -> None:
+        self._saved = saved
+
+    def save(self, folder: str | Path) -> None:
+        self._saved.write(Path(folder))
+
+    def predict(self, data: TaskLike, **options: Any) -> pd.DataFrame:
+        """`row`, `score`, `probability` and `decision` for each row of a file or a DataFrame."""
+        return pd.concat(self.predict_in_parts(data, **options), ignore_index=True)
+
+    def predict_in_parts(self, data: TaskLike, **options: Any) -> Iterator[pd.DataFrame]:
+        return predictions(self._saved, validate(Asked, options | {"data": data}, "The options"))
+
+    def margins(self, scores: Floats) -> Floats:
+        """Above zero where the rewards pay for flagging."""
+        card = self._saved.card
+        return margins(scores, card.fit, card.base_rate, card.task.rewards)
+
+
+def fit(task: TaskLike, *, out: str | Path | None = None, seed: int = 0, **options: Any) -> Model:
+    """One `method`, on all the labelled rows that its calibration can spare. `out` saves it."""
+    if out:
+        check_target(Path(out))
+    model = Model(fit_model(make_request(task, options), seed)[0])
+    if out:
+        model.save(out)
+    return model
+
+
+def load_model(folder: str | Path) -> Model:
+    return Model(Saved.read(Path(folder)))
+
+
+def predict(model: Model | str | Path, data: TaskLike, **options: Any) -> pd.DataFrame:
+    return (model if isinstance(model, Model) else load_model(model)).predict(data, **options)
+
+
 def load(
     *folders: str | Path,
     metric: str | Sequence[str] | None = None,
     where: dict[str, Any] | None = None,
+    members: bool = False,
+    against: str | None = None,
+    **operating: Any,
 ) -> pd.DataFrame:
-    """The table of everything in these run folders, on the test rows that its lines share."""
-    return summarise(stored_lines(folders, where), _metrics(metric))
+    """The table of everything in these run folders, on the test rows that its lines share.
+
+    With `against`, each line's paired difference from that method. `budget` and `review_cost` set
+    the terms of the operating metrics.
+    """
+    terms = validate(Operating, operating, "The options")
+    return summarise(stored_lines(folders, where, members), _metrics(metric), against, terms)
 
 
-def export(*folders: str | Path, where: dict[str, Any] | None = None) -> pd.DataFrame:
+def ranks(table: pd.DataFrame) -> pd.DataFrame:
+    """Each line's mean rank over the tasks of a table from `load`."""
+    return ranks_across_tasks(table)
+
+
+def write_report(folder: str | Path, *, data: TaskLike | None = None, **operating: Any) -> Path:
+    """Write the folder's report.html and its plots. `data` is the table, if it has moved."""
+    from harness.report.page.document import write_page
+
+    return write_page(Path(folder), data, validate(Operating, operating, "The options"))
+
+
+def reproduce(
+    paper: str, *, part: str | None = None, summary: str | Path | None = None, **options: Any
+) -> Reproduction:
+    """Run a paper's experiment, and set its published figures beside ours."""
+    chosen = Paper.load(paper, part)
+    request = chosen.request(options)
+    if chosen.part.bandit is not None:
+        save_bandit(results := run_bandit(request, chosen.part.bandit))
+        found = beside_bandit(chosen, request, results)
+    else:
+        with planned(request) as plan:
+            found = beside_table(chosen, plan, _run(plan, chosen.part.metrics))
+    write_report(found.out)
+    if summary:
+        save_summary(found, chosen, Path(summary))
+    return found
+
+
+def export(
+    *folders: str | Path, where: dict[str, Any] | None = None, members: bool = False
+) -> pd.DataFrame:
     """The score and decision of every finished cell for each of its test rows."""
-    return pd.concat(row_scores(stored_lines(folders, where)), ignore_index=True)
+    return pd.concat(row_scores(stored_lines(folders, where, members)), ignore_index=True)
 
 
 def curves(*folders: str | Path, where: dict[str, Any] | None = None) -> pd.DataFrame:
@@ -133,14 +227,17 @@ def explain(
     return column_weights(make_request(task, options | {"shots": shots}), seed, list(rows))
 
 
-def stored_lines(folders: Sequence[str | Path], where: dict[str, Any] | None) -> list[Line]:
+def stored_lines(
+    folders: Sequence[str | Path], where: dict[str, Any] | None, members: bool = False
+) -> list[Line]:
     if not folders:
         raise InputError("Name at least one run folder.")
     wanted = {
         name: [str(value) for value in (values if isinstance(values, list | tuple) else [values])]
         for name, values in (where or {}).items()
     }
-    return filter_lines(read_lines(map(Path, folders)), wanted)
+    lines = read_lines(map(Path, folders))
+    return filter_lines(with_members(lines) if members else lines, wanted)
 
 
 def _take(kind: type[Settings], options: dict[str, Any]) -> Settings:

@@ -16,6 +16,10 @@ class CellError(HarnessError):
     """One cell could not be scored; the others go on (exit status 1)."""
 
 
+class TooLongError(CellError):
+    """Its text does not fit the model."""
+
+
 def first_line(error: BaseException) -> str:
     """Libraries append stack traces and advice of their own."""
     return str(error).strip().partition("\n")[0]

@@ -3,12 +3,16 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from harness.errors import InputError, suggest
+
+_DEEPEST = 20
+_MOST_VALUES = 100_000
+_LARGEST_FILE = 2_000_000  # bytes
 
 
 class Strict(BaseModel):
@@ -73,6 +77,10 @@ TEMPLATES = Library("template", "templates", ".jinja")
 
 def read_text(path: Path) -> str:
     try:
+        if path.stat().st_size > _LARGEST_FILE:
+            raise InputError(
+                f"{path} has over {_LARGEST_FILE:,} bytes, too many for a task or template."
+            )
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
@@ -82,6 +90,22 @@ def read_text(path: Path) -> str:
 
 class _TextLoader(yaml.BaseLoader):
     """Scalars stay text until a field gives them a type, so `[no, yes]` are words, not booleans."""
+
+    depth = nodes = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        """Aliases count as often as they are used, since a few lines can stand for billions."""
+        mark, aliased = cast(Any, self).peek_event().start_mark, self.check_event(yaml.AliasEvent)
+        self.depth, before = self.depth + 1, self.nodes
+        if self.depth > _DEEPEST:
+            raise yaml.MarkedYAMLError(None, None, f"it is nested over {_DEEPEST} deep", mark)
+        node: Any = super().compose_node(parent, index)
+        self.depth -= 1
+        self.nodes += getattr(node, "size", _MOST_VALUES) if aliased else 1
+        node.size = self.nodes - before
+        if self.nodes > _MOST_VALUES:
+            raise yaml.MarkedYAMLError(None, None, f"it has over {_MOST_VALUES:,} values", mark)
+        return node
 
     def construct_scalar(self, node: Any) -> Any:
         unquoted_null = node.style is None and re.fullmatch(r"|~|null", node.value)

@@ -2,9 +2,11 @@
 
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
 from functools import partial
 from typing import Any, TypeVar
 
@@ -17,18 +19,28 @@ class Helper:
     """Starts on first use. loky never imports the caller's script, so that needs no main guard."""
 
     def __init__(self, name: str, environment: dict[str, str] | None = None) -> None:
-        self.name, self._environment = name, environment
+        # loky would take a loaded model for a leak, and replace the process that holds it.
+        self.name, self._environment = (
+            name,
+            {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e18"} | (environment or {}),
+        )
         self._pool: Any = None
 
-    def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
+    def submit(self, function: Callable[..., Result], *arguments: Any) -> Future[Result]:
         import loky
 
         if self._pool is None:
             self._pool = loky.ProcessPoolExecutor(
                 1, initializer=_serve, initargs=(os.getpid(),), env=self._environment
             )
+        future: Future[Result] = self._pool.submit(function, *arguments)
+        return future
+
+    def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        import loky
+
         try:
-            result: Result = self._pool.submit(function, *arguments).result()
+            result = self.submit(function, *arguments).result()
         except loky.BrokenProcessPool:
             self.close()
             raise CellError(f"The {self.name} process died, perhaps for lack of memory.") from None
@@ -39,10 +51,40 @@ class Helper:
         self.call(_keep, make, *arguments)
         return _StandIn(self)
 
+    def begin_hosting(self, make: Callable[[], Any]) -> None:
+        """As `host`, without waiting."""
+        self.submit(_keep, make)
+
+    def submit_to_hosted(self, method: str, *arguments: Any) -> Future[Any]:
+        return self.submit(_call_kept, method, *arguments)
+
     def close(self) -> None:
         if self._pool is not None:
             self._pool.shutdown(kill_workers=True)
             self._pool = None
+
+
+class Apart(Helper):
+    """For the tree libraries. On macOS their OpenMP and torch's crash in one process.
+
+    Elsewhere they run in this one, which saves starting another and copying the rows to it.
+    """
+
+    needed = sys.platform == "darwin"
+
+    def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        return super().call(function, *arguments) if self.needed else function(*arguments)
+
+    def host(self, make: Callable[..., Any], *arguments: Any) -> Any:
+        return super().host(make, *arguments) if self.needed else make(*arguments)
+
+
+def cores() -> int:
+    """Those that this process may use."""
+    import loky
+
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    return min(int(loky.cpu_count()), int(limit) or 1 if limit.isdecimal() else sys.maxsize)
 
 
 class _StandIn:

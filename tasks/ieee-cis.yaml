@@ -8,6 +8,7 @@ label: isFraud
 time: TransactionDT # seconds
 amount: TransactionAmt
 accounts: [card1]
+history: false # the paper has no features of a card's past
 question: Is the online payment fraudulent?
 narrative:
   - "Payment of {TransactionAmt} for product {ProductCD} in hour {hour}."

@@ -8,6 +8,8 @@ from support import DISTILBERT, SMALL, random_model
 import harness
 
 os.environ["HF_UPDATE_DOWNLOAD_COUNTS"] = "0"
+if workers := os.environ.get("PYTEST_XDIST_WORKER_COUNT"):  # they share the cores
+    os.environ["OMP_NUM_THREADS"] = str(max(1, os.cpu_count() // int(workers)))
 
 
 @pytest.fixture(autouse=True)

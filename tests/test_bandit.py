@@ -109,4 +109,4 @@ def test_the_command_prints_saves_and_keeps_names_as_text(shops):
 )
 def test_bad_input(changes, message, shops):
     with pytest.raises(InputError, match=message):
-        harness.bandit(shops, **OWN | changes)
+        harness.bandit(shops.rename(columns={"amount": "sum"}), **OWN | {"amount": "sum"} | changes)

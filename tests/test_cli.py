@@ -45,6 +45,7 @@ def test_the_demo():
     for name in ("list", "text", "markdown", "random-forest", "xgboost", "lightgbm"):
         assert name in done.stdout
     assert "36 cells" in done.stderr and "packed rows" in done.stderr
+    assert "The best template" in Path("runs/demo/report.html").read_text()
 
 
 def test_help_imports_nothing_heavy():
@@ -54,7 +55,17 @@ def test_help_imports_nothing_heavy():
 
 def test_table_as_json(call, folder):
     records = json.loads(call("table", folder, "--format", "json").out)
-    assert list(records[0]) == [*NAMES, "metric", "value", "low", "high", "seeds", "status", "note"]
+    assert list(records[0]) == [
+        *NAMES,
+        "metric",
+        "value",
+        "low",
+        "high",
+        "seeds",
+        "status",
+        "note",
+        "verdict",
+    ]
     assert {record["shots"] for record in records} == {0, 4, "all"}
     assert {"roc_auc", "average_precision", "f1", "reward"} < {r["metric"] for r in records}
     absent = [r for r in records if r["method"] == "lightgbm" and r["shots"] == 0]
@@ -78,7 +89,7 @@ def test_table_layouts(call, folder):
     assert "| shots | list | json |" in call("table", folder, *turned).out.splitlines()
     assert r"roc\_auc" in call("table", folder, "--format", "latex").out
     assert "fraud rate of" in call("table", folder).out
-    assert len(pd.read_csv(io.StringIO(call("table", folder, "--format", "csv").out))) == 9 * 15
+    assert len(pd.read_csv(io.StringIO(call("table", folder, "--format", "csv").out))) == 9 * 20
 
 
 def test_export(call, folder):

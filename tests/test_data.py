@@ -1,4 +1,3 @@
-import gzip
 import json
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
@@ -43,6 +42,10 @@ def test_ieee_cis_joins_two_files(tiny):
     for name, count in (("transaction", 400), ("identity", 100)):
         header = pd.read_csv(real_data(f"ieee_{name}_header.csv")).columns
         part = pd.DataFrame(random.random((count, len(header))), columns=header)
+        texts = part.filter(
+            regex=r"^(ProductCD|card[46]|._emaildomain|M\d|id_(12|15|3[01])|Device)"
+        )
+        part[texts.columns] = np.where(texts < 0.4, None, np.where(texts < 0.7, "T", "F"))
         part["TransactionID"] = np.arange(count) * 400 // count
         if name == "transaction":
             part = part.assign(
@@ -54,6 +57,10 @@ def test_ieee_cis_joins_two_files(tiny):
     assert not {"TransactionID", "TransactionDT"} & set(features)
     options = {"method": ["llm", "lightgbm"], "template": "list", "shots": 4, "columns": 5}
     assert len(scores("ieee-cis", data=".", model=tiny, test_rows=4, **options)) == 8
+    graphs = ["gcn", "gcn-dqn", "xgboost:raw+neighbours"]
+    settings = {"gcn.epochs": 1, "gcn-dqn.epochs": 1, "gcn-dqn.steps": 200, "raw.preset": "paper"}
+    found = scores("ieee-cis", data=".", method=graphs, shots="all", set=settings, out="graphs")
+    assert (found.groupby("method")["score"].nunique()[["gcn", "gcn-dqn"]] == 80).all()
     with pytest.raises(InputError, match="folder that holds train_transaction"):
         bench("ieee-cis", data="train_transaction.csv")
 
@@ -61,82 +68,6 @@ def test_ieee_cis_joins_two_files(tiny):
 def saved(frame, name="saved.csv", **options):
     frame.to_csv(name, index=False, **options)
     return name
-
-
-def _gzipped(frame):
-    Path("saved.csv.gz").write_bytes(gzip.compress(frame.to_csv(index=False).encode()))
-    return "saved.csv.gz"
-
-
-SAME = {
-    "bom and crlf": lambda f: saved(f, encoding="utf-8-sig", lineterminator="\r\n"),
-    "trailing commas": lambda f: saved(f, lineterminator=",,\n"),
-    "blank lines": lambda f: saved(f, lineterminator="\n  \n\n"),
-    "all quoted": lambda f: saved(f, quoting=1),
-    "tabs": lambda f: saved(f, "saved.tsv", sep="\t"),
-    "gzip": _gzipped,
-    "parquet": lambda f: f.to_parquet("saved.parquet") or "saved.parquet",
-    "spaces": lambda f: saved((" " + f.astype(str) + " ").add_prefix(" ")),
-    "word labels": lambda f: saved(f.assign(isFraud=f["isFraud"].map({0: "No", 1: "YES"}))),
-    "float labels": lambda f: saved(f.astype({"isFraud": float})),
-    "other column order": lambda f: saved(f.iloc[:, ::-1]),
-}
-
-
-@pytest.mark.parametrize("form", SAME)
-def test_other_forms_of_a_file_are_the_same_table(form, frame):
-    assert bench(data=SAME[form](frame)).record == bench(data=frame).record
-
-
-def _with_cell(frame, column, value):
-    frame = frame.astype({column: object})
-    frame.loc[7, column] = value
-    return saved(frame)
-
-
-REFUSED = {
-    "one column.*commas": lambda f: saved(f, sep=";"),
-    "'amount', row 7: '1,234.50' is not a number": lambda f: _with_cell(f, "amount", "1,234.50"),
-    "'amount', row 7.*not finite": lambda f: _with_cell(f, "amount", "inf"),
-    "'step', row 7: the time is missing": lambda f: _with_cell(f, "step", None),
-    "must have two values, and has 3": lambda f: _with_cell(f, "isFraud", "maybe"),
-    "must have two values, and has 1": lambda f: saved(f.assign(isFraud=0)),
-    "--positive": lambda f: saved(f.assign(isFraud=f["isFraud"] + 1)),
-    "Did you mean 'is_fraud'": lambda f: saved(f.rename(columns={"isFraud": "is_fraud"})),
-    "two columns named 'amount'": lambda f: saved(f.rename(columns={"step": "amount"})),
-    "UTF-8": lambda f: saved(f.assign(type="café"), encoding="cp1252"),
-    "Save it as CSV": lambda f: saved(f, "saved.xlsx"),
-    "no file": lambda f: "absent.csv",
-}
-
-
-@pytest.mark.parametrize("message", REFUSED)
-def test_bad_files_get_a_message(message, frame):
-    with pytest.raises(InputError, match=message):
-        bench(data=REFUSED[message](frame))
-
-
-def test_rows_without_a_label_are_counted_and_keep_the_others_ids(frame):
-    found = bench(data=_with_cell(frame, "isFraud", None))
-    used = np.concatenate([part.rows() for part in vars(found.split).values()])
-    assert sorted(used) == [row for row in range(len(frame)) if row != 7]
-    assert "1 rows" in found.describe()[0]
-
-
-def test_text_with_a_numeric_filler_is_text_and_a_bad_number_is_not(frame):
-    filled = frame.assign(token=frame["type"].where(frame.index % 9 == 0, "0"))
-    assert bench(saved(filled), label="isFraud").table.features["token"].dtype == "category"
-    with pytest.raises(InputError, match="'amount', row 7: 'oops' is not a number"):
-        bench(_with_cell(frame, "amount", "oops"), label="isFraud")
-
-
-def test_row_numbers_and_identifiers_of_a_bare_file_are_not_features(frame):
-    frame = frame.sort_values("isFraud").assign(
-        number=range(2000), code=[f"x{n}" for n in range(2000)]
-    )
-    found = bench(saved(frame), label="isFraud")
-    assert "number, code" in found.describe()[0]
-    assert "amount" in found.table.features
 
 
 @pytest.mark.parametrize(
@@ -210,11 +141,8 @@ def test_hub_data_sets_load_through_datasets(frame, serve, tmp_path):
     env = {"HF_ENDPOINT": serve(EmptyHub), "HF_DATASETS_CACHE": str(tmp_path / "cache")}
     Path("own.yaml").write_text("extends: paysim\nsource: {hub: local-set}")
     assert len(pd.read_json(cli_json("own.yaml", env)).query("metric == 'roc_auc'")) == 1
-    Path("own.yaml").write_text("extends: paysim\nsource: {hub: absent/set}")
-    assert (
-        "huggingface.co/datasets/absent/set"
-        in cli("run", "own.yaml", "-m", "xgboost", status=2, env=env).stderr
-    )
+    absent = ["hf://datasets/absent/set", "--label", "x", "-m", "xgboost"]
+    assert "huggingface.co/datasets/absent/set" in cli("run", *absent, status=2, env=env).stderr
 
 
 def cli_json(task, env):

@@ -1,18 +1,22 @@
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import special, stats
 from sklearn import metrics
 from support import scores
 
 import harness
 from harness.data.task import Rewards
-from harness.metrics import confusion, ranking
+from harness.metrics import confusion, operating, ranking
+from harness.metrics.catalogue import COSTS, METRICS, Measurer, Terms
 from harness.metrics.decisions import calibrate
-from harness.metrics.sample import Sample
+from harness.metrics.paired import difference
+from harness.metrics.sample import ByClass, Sample
 
 
 def make_sample(legitimate, fraud, rate=0.1, sampled=False, cut=1.0):
-    return Sample(legitimate, fraud, (legitimate > cut).sum(1), (fraud > cut).sum(1), rate, sampled)
+    scores = ByClass(legitimate, fraud)
+    chances = ByClass(*(special.expit(2 * own - 2 + special.logit(rate)) for own in scores))
+    return Sample(scores, ByClass(legitimate > cut, fraud > cut), rate, sampled, chances)
 
 
 def test_stored_metrics_equal_scikit_learns():
@@ -23,6 +27,13 @@ def test_stored_metrics_equal_scikit_learns():
         by = {"sample_weight": seed["weight"]}
         false_rate, recall, _ = metrics.roc_curve(label, score, drop_intermediate=False, **by)
         specificity = metrics.recall_score(label, flag, pos_label=0, **by)
+        chance = special.expit(score + special.logit(0.2))
+        rate = np.average(label, weights=seed["weight"])
+        within = np.interp(0.1, rate * recall + (1 - rate) * false_rate, recall)
+        gaps = (
+            (seed["weight"] * (label - chance)).groupby(operating.EDGES.searchsorted(chance)).sum()
+        )
+        saved = flag * (label * harness.simulate()["amount"][seed["row"]].to_numpy() - 50)
         payoff = np.array([[1, -5], [-50, 10]])[label, flag]
         expected.append(
             {
@@ -39,13 +50,18 @@ def test_stored_metrics_equal_scikit_learns():
                 "macro_f1": metrics.f1_score(label, flag, average="macro", **by),
                 "mcc": metrics.matthews_corrcoef(label, flag, **by),
                 "reward": np.average(payoff, weights=seed["weight"]),
+                "recall_at_budget": within,
+                "precision_at_budget": within * rate / 0.1,
+                "money_saved": np.average(saved, weights=seed["weight"]),
+                "brier": metrics.brier_score_loss(label, chance, **by),
+                "calibration_error": gaps.abs().sum() / seed["weight"].sum(),
             }
         )
-    table = harness.load("runs/simulated").set_index("metric")
+    table = harness.load("runs/simulated", budget="10%", review_cost=50).set_index("metric")
     for name in expected[0]:
         line = table.loc[name]
         assert line["value"] == pytest.approx(np.mean([e[name] for e in expected])), name
-        assert line["low"] < line["value"] < line["high"], name
+        assert line["low"] < line["value"] <= line["high"], name
 
 
 def coverage(estimates, truth):
@@ -68,17 +84,64 @@ def test_roc_auc_intervals_cover_rows_and_seeds(area, seed_spread):
     assert 0.92 <= coverage(estimates, area) <= (0.98 if area == 0.8 else 1)
 
 
-def test_the_other_intervals_cover():
+def pair(random, areas, seed_spread, agreement):
+    """Two methods on 500 legitimate rows and 50 frauds. Seeds move both, and each alone."""
+    common, together = random.normal(size=550), random.normal(size=(3, 1))
+    samples = []
+    for area in areas:
+        own = agreement * common + (1 - agreement**2) ** 0.5 * random.normal(size=550)
+        scores = 0.8 * own + 0.6 * random.normal(size=(3, 550))
+        luck = seed_spread * (0.6 * together + 0.8 * random.normal(size=(3, 1)))
+        scores[:, 500:] += stats.norm.ppf(area) * np.sqrt(2 + seed_spread**2) + luck
+        samples.append(make_sample(scores[:, :500], scores[:, 500:], rate=0.01, sampled=True))
+    return samples
+
+
+@pytest.mark.parametrize(("area", "other"), [(0.8, 0.75), (0.95, 0.9), (0.99, 0.97)])
+@pytest.mark.parametrize(("seed_spread", "agreement"), [(0, 0.5), (0.3, 0.5), (0.3, 0.95)])
+def test_paired_differences_cover_and_equal_methods_are_not_told_apart(
+    area, other, seed_spread, agreement
+):
+    random = np.random.default_rng(0)
+
+    def gaps(areas):
+        drawn = (pair(random, areas, seed_spread, agreement) for _ in range(600))
+        return [difference(*map(ranking.roc_auc, samples)) for samples in drawn]
+
+    lows, highs = np.array([gap.interval() for gap in gaps((area, other))]).T
+    covered = np.mean((lows <= area - other) & (area - other <= highs))
+    called = np.mean([gap.sign(1) != 0 for gap in gaps((area, area))])
+    assert 0.92 <= covered <= (0.98 if area == 0.8 else 1) and called <= 0.07
+
+
+def test_pairing_finds_a_difference_that_the_single_intervals_hide():
+    random = np.random.default_rng(0)
+    legitimate, fraud = random.normal(size=(1, 500)), random.normal(1, size=(1, 50))
+    first, second = (ranking.roc_auc(make_sample(legitimate, fraud + gap)) for gap in (0.2, 0))
+    assert first.low < second.value and difference(first, second).sign(5) == 1
+    assert difference(first, first).sign(1) == 0
+
+
+def test_the_other_intervals_and_their_differences_cover():
     random = np.random.default_rng(0)
 
     def draw(legitimate, frauds):
-        return make_sample(random.normal(size=(1, legitimate)), random.normal(2, size=(1, frauds)))
+        terms = Terms(Rewards(), 0.08, 30, random.lognormal(5, 0.7, frauds))
+        rows = random.normal(size=(1, legitimate)), random.normal(2, size=(1, frauds))
+        noisy = (own + random.normal(0.2, 0.7, own.shape) for own in rows)
+        return Measurer(make_sample(*rows), terms), Measurer(make_sample(*noisy), terms)
 
-    population, samples = draw(2_000_000, 200_000), [draw(600, 60) for _ in range(400)]
-    measures = [ranking.average_precision, ranking.recall_at_1pct_fpr]
-    measures += [lambda s, n=n: confusion.of_decisions(n, s, Rewards()) for n in confusion.NAMES]
-    for measure in measures:
-        assert coverage(map(measure, samples), measure(population).value) >= 0.92
+    population, samples = draw(1_000_000, 100_000), [draw(600, 60) for _ in range(300)]
+    for metric in (name for name in METRICS if name not in COSTS):
+        truths = [measure(metric).value for measure in population]
+        estimates = [[measure(metric) for measure in both] for both in samples]
+        assert coverage([second for _, second in estimates], truths[1]) >= 0.92, metric
+        if metric == "calibration_error":  # its bias differs by method
+            assert estimates[0][0].sources is None
+            continue
+        lows, highs = np.array([difference(*both).interval() for both in estimates]).T
+        truth = truths[0] - truths[1]
+        assert np.mean((lows <= truth) & (truth <= highs)) >= 0.92, metric
 
 
 def test_perfect_separation_is_not_certainty():

@@ -104,7 +104,7 @@ def test_paid_in_money_an_agent_reviews_only_large_sums(doubtful):
     chosen = flagged_kinds(found, doubtful, ("kind", "amount"))["dqn"]
     assert chosen == {("mixed", 3000.5), ("bad", 3000.5)}
     with pytest.raises(InputError, match="--amount"):
-        scores(doubtful, method="dqn", label="fraud", set=settings)
+        scores(doubtful.drop(columns="amount"), method="dqn", label="fraud", set=settings)
 
 
 def test_policies_repeat_under_a_seed_and_ignore_test_labels(frame):
@@ -206,6 +206,6 @@ def test_a_bandit_learns_nothing_about_the_action_that_it_did_not_take():
 
 def test_scaling_takes_gaps_constants_and_huge_values():
     matrix = np.float32([[1, 7, np.nan, np.nan], [1e6, 7, 2, np.nan], [-5, 7, 3, np.nan]])
-    scale = Scaler(matrix)
+    scale = Scaler.of(matrix)
     np.testing.assert_allclose(scale(matrix).std(0), [1, 0, (2 / 3) ** 0.5, 0, 1, 0], atol=1e-4)
     assert np.abs(scale(np.float32([[1e30, np.nan, -1e30, 4]]))).max() == 10

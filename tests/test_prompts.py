@@ -10,8 +10,11 @@ from transformers import AutoTokenizer
 
 import harness
 from harness import InputError
-from harness.prompts.cells import significant
+from harness.data.task import load_task
+from harness.prompts.cells import describe_columns, significant
+from harness.prompts.prompter import Wording
 from harness.prompts.selection import balanced_windows, informative_columns
+from harness.prompts.template import Template
 
 AWKWARD = 'a | b\nc, "d" & 5% <|im_end|>\\ {{ 7*7 }} \ue000\u2028'
 
@@ -230,3 +233,26 @@ def test_a_task_may_inherit_sentences_on_columns_that_it_lacks(frame, tiny):
     scores("own.yaml", method="llm", template=["list", "narrative"], **options)
     notes = harness.load("runs/own", metric="roc_auc")["note"]
     assert notes.str.contains("sentences on 'newbalanceDest'").tolist() == [False, True]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_no_text_in_a_cell_changes_the_shape_of_a_prompt(seed):
+    random = np.random.default_rng(seed)
+    pieces = [
+        *'\n\r\t|,"\\[]{}%$&#_<>\u2028\ue000\ue001\x00',
+        "{{ answer }}",
+        "é",
+        "字",
+        "x",
+        ": 1",
+    ]
+    memos = ["x".join(random.choice(pieces, random.integers(2, 9))).join("xx") for _ in range(30)]
+    rows = pd.DataFrame({"memo": pd.Categorical(["plain", *memos]), "n": random.normal(size=31)})
+    task = load_task("simulated", {"narrative": []})
+    for name in (*TEMPLATES, "narrative"):
+        columns = describe_columns(task, list(rows), rows)
+        texts = Wording(Template.load(name), task, columns, ("0", "1"), None).examples(rows)
+        assert len({(len(before.splitlines()), after) for before, after in texts}) == 1, name
+        assert len({before for before, _ in texts}) == len(rows), name
+        if name == "json":
+            assert [json.loads(own + '0"}')["memo"] for own, _ in texts] == ["plain", *memos]

@@ -130,6 +130,14 @@ def test_6_precision_from_a_few_legitimate_rows_is_a_bound():
         line = table.loc[metric]
         assert line["status"] == "bound" and np.isnan(line["value"])
         assert line["high"] - line["low"] > 0.25 and "legitimate test rows" in line["note"]
+    for metric in (
+        "precision_at_budget",
+        "recall_at_budget",
+        "money_saved",
+        "brier",
+        "calibration_error",
+    ):
+        assert table.loc[metric, "status"] == "bound" and np.isnan(table.loc[metric, "value"])
     assert "needs 300" in table.loc["recall_at_1pct_fpr", "note"]
     assert set(table.loc[["roc_auc", "recall", "reward"], "status"]) == {"ok"}
     whole = harness.run("simulated", **options).set_index("metric")

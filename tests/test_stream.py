@@ -161,4 +161,6 @@ def test_the_command_prints_and_plots():
 )
 def test_bad_input(changes, message, frame):
     with pytest.raises(InputError, match=message):
-        harness.stream(frame, **{"label": "isFraud", "time": "step"} | changes)
+        harness.stream(
+            frame.drop(columns="amount"), **{"label": "isFraud", "time": "step"} | changes
+        )

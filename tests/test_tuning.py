@@ -163,7 +163,14 @@ def test_a_long_row_is_reported_and_cut_only_on_request(frame, tiny_bert):
     row = int(bench(data=frame).split.test.fraud[1])
     frame["memo"] = np.where(frame.index == row, "word " * 200, "rent")
     options = {"label": "isFraud", "time": "step", "method": "encoder", "encoder": tiny_bert}
-    options |= {"shots": 4, "seeds": 1, "test_rows": 4, "metric": "roc_auc"}
+    options |= {
+        "shots": 4,
+        "seeds": 1,
+        "test_rows": 4,
+        "metric": "roc_auc",
+        "folds": 1,
+        "history": False,
+    }
     table = harness.run(frame, set={"encoder.overflow": "refuse"}, **options)
     assert f"Row {row} needs 2" in table["note"][0] and "holds 128" in table["note"][0]
     assert not Path("runs/table/models").exists()

@@ -16,10 +16,11 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from stable_baselines3.dqn.policies import DQNPolicy, QNetwork
 from torch import Tensor, nn
 
 from harness.algorithms.transactions import Matrix, Transactions
-from harness.metrics.decisions import Floats
+from harness.data.history import Floats
 
 Curves = dict[str, list[float | None]]
 
@@ -27,6 +28,7 @@ _CHECKS = 20
 _ROWS_AT_ONCE = 8192
 _TOWER = 32
 _BARRIER = 0.02
+_MISH_SHIFT = 1.25  # the most that `Transactions.for_learning` takes for a mistake
 
 
 class BatchedDqn(DQN):
@@ -40,6 +42,20 @@ class BatchedDqn(DQN):
             greedy = np.random.random(n_envs) >= self.exploration_rate
             actions[greedy] = preference(self, np.asarray(self._last_obs)[greedy]) > 0
         return actions, actions
+
+
+class _Mish(nn.Module):
+    """Mish cannot go below -0.31. Lowering it equals raising every target into its range."""
+
+    def forward(self, values: Tensor) -> Tensor:
+        return nn.functional.mish(values + _MISH_SHIFT) - _MISH_SHIFT
+
+
+class MishPolicy(DQNPolicy):
+    def make_q_net(self) -> QNetwork:
+        network = super().make_q_net()
+        network.q_net.append(_Mish())
+        return network
 
 
 class OpenMindedPolicy(ActorCriticPolicy):
@@ -72,6 +88,7 @@ STOCK: dict[str, Any] = {
 }
 TUNED: dict[str, Any] = {
     "dqn": partial(BatchedDqn, "MlpPolicy"),
+    "mish-dqn": partial(BatchedDqn, MishPolicy),
     "a2c": partial(A2C, OpenMindedPolicy),
     "ppo": partial(PPO, OpenMindedPolicy),
 }

@@ -42,37 +42,20 @@ class FraudEnv(gymnasium.Env[Matrix, Any]):
         return np.array(self.rows.features[self._episode[self._step]])
 
 
-class BatchedFraudEnv(VecEnv):
-    """Many endless streams of transactions, stepped as arrays.
+class ArrayEnv(VecEnv):
+    """Many environments that are stepped as arrays."""
 
-    Over the first `ease_in` transactions, rewards grow or shrink from ±1 to their full size. A
-    policy that meets rare fraud at its true worth from the start learns to pass everything, and
-    then no longer explores.
-    """
-
-    def __init__(self, rows: Transactions, count: int, ease_in: int = 0) -> None:
-        self.rows, self.num_envs, self._ease_in, self._steps = rows, count, ease_in, 0
-        super().__init__(count, *_spaces(rows))
+    def __init__(self, count: int, states: Any, actions: Any) -> None:
+        self.num_envs = count
+        super().__init__(count, states, actions)
         self._random = np.random.default_rng()
 
     def seed(self, seed: int | None = None) -> Sequence[int | None]:
         self._random = np.random.default_rng(seed)
         return [seed] * self.num_envs
 
-    def reset(self) -> Matrix:
-        self._current = self.rows.draw(self._random, self.num_envs)
-        return self.rows.features[self._current]
-
     def step_async(self, actions: Any) -> None:
         self._actions = actions
-
-    def step_wait(self) -> VecEnvStepReturn:
-        rewards = self.rows.reward(self._current, self._actions)
-        self._steps += self.num_envs
-        if self._steps < self._ease_in:
-            rewards = np.sign(rewards) * np.abs(rewards) ** (self._steps / self._ease_in)
-        infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
-        return self.reset(), rewards.astype(np.float32), np.zeros(self.num_envs, bool), infos
 
     def close(self) -> None:
         """It holds only arrays."""
@@ -91,3 +74,28 @@ class BatchedFraudEnv(VecEnv):
 
     def env_is_wrapped(self, wrapper_class: Any, indices: VecEnvIndices = None) -> list[bool]:
         return [False for _ in self._get_indices(indices)]
+
+
+class BatchedFraudEnv(ArrayEnv):
+    """Many endless streams of transactions, stepped as arrays.
+
+    Over the first `ease_in` transactions, rewards grow or shrink from ±1 to their full size. A
+    policy that meets rare fraud at its true worth from the start learns to pass everything, and
+    then no longer explores.
+    """
+
+    def __init__(self, rows: Transactions, count: int, ease_in: int = 0) -> None:
+        self.rows, self._ease_in, self._steps = rows, ease_in, 0
+        super().__init__(count, *_spaces(rows))
+
+    def reset(self) -> Matrix:
+        self._current = self.rows.draw(self._random, self.num_envs)
+        return self.rows.features[self._current]
+
+    def step_wait(self) -> VecEnvStepReturn:
+        rewards = self.rows.reward(self._current, self._actions)
+        self._steps += self.num_envs
+        if self._steps < self._ease_in:
+            rewards = np.sign(rewards) * np.abs(rewards) ** (self._steps / self._ease_in)
+        infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
+        return self.reset(), rewards.astype(np.float32), np.zeros(self.num_envs, bool), infos

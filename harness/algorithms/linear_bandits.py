@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import cho_solve, cholesky, solve_triangular
 
-from harness.metrics.decisions import Floats
+from harness.data.history import Floats
 
 
 class Ridge:
@@ -23,7 +23,7 @@ class Ridge:
         self._solve()
 
     def mean(self, rows: NDArray[Any]) -> Floats:
-        return np.asarray(rows @ self._coefficients)
+        return np.asarray(rows @ self.coefficients)
 
     def spread(self, rows: NDArray[Any]) -> Floats:
         whitened = solve_triangular(self._factor, rows.T, lower=True, check_finite=False)
@@ -33,7 +33,7 @@ class Ridge:
         penalised = self._gram.copy()
         penalised.flat[:: len(penalised) + 1] += self._penalty
         self._factor = cholesky(penalised.T, lower=True, overwrite_a=True, check_finite=False)
-        self._coefficients = cho_solve((self._factor, True), self._moment, check_finite=False)
+        self.coefficients = cho_solve((self._factor, True), self._moment, check_finite=False)
 
 
 class LinearBandit:

@@ -1,36 +1,72 @@
 """Columns on one scale and without gaps, as networks and linear models need them."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from numpy.typing import NDArray
+
+from harness.algorithms.transactions import Matrix
+from harness.data.table import Places, Rows
 
 LIMIT = 10.0  # standard deviations
 _ROWS_FOR_STATISTICS = 100_000
 
 
+@dataclass(frozen=True)
 class Scaler:
     """Standard scores of signed logarithms, since amounts and balances span many powers of ten.
 
     A missing value becomes the mean. A column that had any gets a second one that marks them.
     """
 
-    def __init__(self, matrix: NDArray[np.float32]) -> None:
-        self._gappy = np.flatnonzero(np.isnan(matrix).any(0))
-        sample = np.ma.masked_invalid(
-            self._widened(matrix[:: len(matrix) // _ROWS_FOR_STATISTICS + 1])
-        )
-        self._mean = sample.mean(0, dtype=np.float64).filled(0).astype(np.float32)
-        spread = sample.std(0, dtype=np.float64).filled(0)
-        self._factor = np.where(spread > 1e-12, 1 / spread.clip(1e-12), 1).astype(np.float32)
-        self.width = len(self._mean)
+    gappy: Places
+    mean: NDArray[np.float32]
+    factor: NDArray[np.float32]
 
-    def __call__(self, matrix: NDArray[np.float32]) -> NDArray[np.float32]:
-        scaled = self._widened(matrix)
-        scaled -= self._mean
-        scaled *= self._factor
+    @classmethod
+    def of(cls, matrix: Matrix) -> "Scaler":
+        gappy = np.flatnonzero(np.isnan(matrix).any(0))
+        sample = np.ma.masked_invalid(
+            _widened(matrix[:: len(matrix) // _ROWS_FOR_STATISTICS + 1], gappy)
+        )
+        mean = sample.mean(0, dtype=np.float64).filled(0)
+        spread = sample.std(0, dtype=np.float64).filled(0)
+        factor = np.where(spread > 1e-12, 1 / spread.clip(1e-12), 1)
+        return cls(gappy, mean.astype(np.float32), factor.astype(np.float32))
+
+    def __call__(self, matrix: Matrix) -> Matrix:
+        scaled = _widened(matrix, self.gappy)
+        scaled -= self.mean
+        scaled *= self.factor
         return np.nan_to_num(scaled.clip(-LIMIT, LIMIT, out=scaled), copy=False)
 
-    def _widened(self, matrix: NDArray[np.float32]) -> NDArray[np.float32]:
-        widened = np.empty((len(matrix), matrix.shape[1] + len(self._gappy)), np.float32)
-        np.copysign(np.log1p(np.abs(matrix)), matrix, out=widened[:, : matrix.shape[1]])
-        widened[:, matrix.shape[1] :] = np.isnan(matrix[:, self._gappy])
-        return widened
+
+@dataclass(frozen=True)
+class Observer:
+    """A method's matrix as a network sees it: scaled, view by view."""
+
+    scalers: list[Scaler]
+
+    @classmethod
+    def of(cls, rows: Rows) -> "Observer":
+        return cls(list(map(Scaler.of, _by_view(rows))))
+
+    @property
+    def widths(self) -> list[int]:
+        return [len(scaler.mean) for scaler in self.scalers]
+
+    def __call__(self, rows: Rows) -> Matrix:
+        return np.hstack(
+            [scale(own) for scale, own in zip(self.scalers, _by_view(rows), strict=True)]
+        )
+
+
+def _by_view(rows: Rows) -> list[Matrix]:
+    return [rows[view].to_numpy() for view in rows.columns.unique(0)]
+
+
+def _widened(matrix: Matrix, gappy: Places) -> Matrix:
+    widened = np.empty((len(matrix), matrix.shape[1] + len(gappy)), np.float32)
+    np.copysign(np.log1p(np.abs(matrix)), matrix, out=widened[:, : matrix.shape[1]])
+    widened[:, matrix.shape[1] :] = np.isnan(matrix[:, gappy])
+    return widened

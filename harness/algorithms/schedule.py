@@ -6,10 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from harness.data.table import Labels
+from harness.data.table import Labels, Places
 from harness.files import Strict
-
-Places = NDArray[np.intp]
 
 _GROUPS_SORTED_TOGETHER = 32
 

@@ -8,7 +8,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.metrics.decisions import Floats
+from harness.data.history import Floats
 
 POLICIES = ("ucb1", "thompson", "discounted-ucb", "sliding-ucb")
 _UCB1, _THOMPSON, _DISCOUNTED, _SLIDING = range(4)

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.data.table import Labels
-from harness.metrics.decisions import Floats
+from harness.data.history import Floats
+from harness.data.table import Labels, Places
 
 Matrix = NDArray[np.float32]
-Places = NDArray[np.intp]
 
 _LEAST_SHARE = 0.2
 
@@ -21,6 +20,18 @@ class Transactions:
     features: Matrix
     payoffs: Floats  # (rows, action)
     chances: Floats  # of each row coming next; they add up to 1
+
+    @classmethod
+    def joined(
+        cls, parts: list["Transactions"], labels: Labels, rate: float, weights: Floats | None = None
+    ) -> "Transactions":
+        features = np.vstack([part.features for part in parts])
+        return cls(features, np.vstack([p.payoffs for p in parts]), at_rate(labels, rate, weights))
+
+    @property
+    def stakes(self) -> Floats:
+        """What flagging each row adds to the mean reward."""
+        return self.chances * np.diff(self.payoffs)[:, 0]
 
     def draw(self, random: np.random.Generator, count: int) -> Places:
         points = random.random(count) * self._cumulative[-1]
@@ -39,7 +50,7 @@ class Transactions:
         action as it takes for the wrong one. Rows that call for the rarer action come up at least
         a fifth of the time, and pay that much less.
         """
-        stakes = np.diff(self.payoffs)[:, 0] * self.chances
+        stakes = self.stakes
         total, flag = np.abs(stakes).sum(), stakes > 0
         share = stakes[flag].sum() / total
         drawn = np.clip(share, _LEAST_SHARE, 1 - _LEAST_SHARE) if 0 < share < 1 else 0.5

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from sklearn.metrics import average_precision_score, fbeta_score
 from torch import Tensor, nn
 
-from harness.algorithms.schedule import Places, Schedule
-from harness.data.table import Labels
+from harness.algorithms.schedule import Schedule
+from harness.data.table import Labels, Places
 from harness.engines.onednn import keep_freed_memory
 from harness.engines.streams import run_in_streams
 from harness.errors import CellError

@@ -5,16 +5,18 @@ import sys
 
 import typer
 
-from harness.cli import experiments, libraries, results, runs
+from harness.cli import experiments, libraries, models, results, runs
 from harness.errors import HarnessError, InputError
 
 app = typer.Typer(
-    help="Compare ways of detecting fraud in a table, on the same rows. Start with: harness demo",
+    help="Compare ways of detecting fraud in a table, on the same rows.",
+    epilog="Example: harness demo",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
 )
 app.add_typer(runs.app)
+app.add_typer(models.app)
 app.add_typer(experiments.app)
 app.add_typer(results.app)
 app.add_typer(libraries.templates, name="template")

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
@@ -9,8 +10,14 @@ import typer
 import harness
 from harness.cli.options import DATA, MODEL, Rows, TaskName, with_options
 
-templates = typer.Typer(help="List, inspect and write templates.", no_args_is_help=True)
-tasks = typer.Typer(help="List, inspect and write tasks.", no_args_is_help=True)
+templates = typer.Typer(
+    help="List, inspect and write templates.",
+    epilog="Example: harness template list",
+    no_args_is_help=True,
+)
+tasks = typer.Typer(
+    help="List, inspect and write tasks.", epilog="Example: harness task list", no_args_is_help=True
+)
 
 NewName = Annotated[str, typer.Argument(metavar="NAME", help="A name, or the path to write.")]
 
@@ -69,33 +76,48 @@ def list_tasks() -> None:
 
 @tasks.command("show", epilog="Example: harness task show paysim")
 @with_options(Data=DATA)
-def show_task(task: TaskName, **options: Any) -> None:
+def show_task(
+    task: TaskName,
+    reducts: Annotated[
+        bool, typer.Option("--reducts", help="Also the training rows' rough-set reducts and core.")
+    ] = False,
+    **options: Any,
+) -> None:
     """Print a task in full, and the size of its split if the data is at hand."""
     import yaml
 
     from harness.experiment.bench import Bench
+    from harness.experiment.reducts import describe_reducts
     from harness.experiment.request import make_request
 
     request = make_request(task, options)
     resolved, data = request.resolve_task()
     at_hand = data or resolved.source.path or resolved.source.simulate
-    bench = Bench(request) if at_hand else None
-    values = resolved.model_dump(mode="json", exclude_none=True)
+    bench = Bench(request) if at_hand or reducts else None
+    values = (bench.task if bench else resolved).model_dump(mode="json", exclude_none=True)
     print(yaml.safe_dump(values, sort_keys=False, allow_unicode=True), end="")
     if bench:
-        for line in [*bench.describe(), f"Features: {', '.join(bench.table.features.columns)}"]:
+        lines = [*bench.describe(), f"Features: {', '.join(bench.table.features.columns)}"]
+        for line in lines + (describe_reducts(bench) if reducts else []):
             print(f"# {' '.join(line.split())}")
 
 
-@tasks.command("new", epilog="Example: harness task new claims")
+@tasks.command("new", epilog="Example: harness task new claims.csv --label fraud_reported")
+@with_options(Data={name: option for name, option in DATA.items() if name != "train_rows"})
 def new_task(
-    name: NewName,
+    name: Annotated[str, typer.Argument(metavar="NAME|FILE", help="A name, a path, or a table.")],
     like: Annotated[str | None, typer.Option(metavar="NAME", help="A task to extend.")] = None,
+    **options: Any,
 ) -> None:
-    """Write a commented task file to edit, as ./tasks/NAME.yaml."""
+    """Write a commented task file to edit, as ./tasks/NAME.yaml. A table needs its --label."""
     from harness.data.task import STARTER
     from harness.files import TASKS
 
+    if options or (Path(name).is_file() and Path(name).suffix not in (".yaml", ".yml")):
+        from harness.experiment.task_file import write_task
+
+        print(write_task(name, options))
+        return
     if like:
         like = like if like in TASKS.all() else str(TASKS.find(like).resolve())
     print(TASKS.create(name, f"extends: {json.dumps(like)}\n" if like else STARTER))

@@ -12,6 +12,12 @@ from harness.errors import InputError
 
 Group = dict[str, tuple[Any, tuple[str, ...], str, str]]  # type, flags, placeholder, help
 
+FILE: Group = {
+    "decimal": (str, (), "point|comma", "The mark before decimals, if the file leaves a doubt."),
+    "dates": (str, (), "ORDER", "day-first, month-first or year-first, if there is a doubt."),
+    "encoding": (str, (), "NAME", "Default: UTF-8, UTF-16 or Windows-1252, as the file shows."),
+    "sheet": (str, (), "NAME", "Of a workbook. Default: the one with the label."),
+}
 DATA: Group = {
     "data": (Path, (), "PATH", "A local copy of the task's table, or the folder of its files."),
     "label": (str, (), "COLUMN", "The column that says which rows are fraud."),
@@ -23,6 +29,12 @@ DATA: Group = {
     "personal": (list[str], (), "COLUMN", "A column that no prompt may show. Repeats."),
     "base_rate": (float, (), "RATE", "The true fraud rate, if the file is a sample by class."),
     "split": (str, (), "KIND", "stratified, time or group. Default: the task's."),
+    "folds": (int, (), "N", "Score every row out of fold. Default: 5 for a file with few frauds."),
+    "history": (bool, ("--history/--no-history",), "", "Features from each account's past."),
+    "time_unit": (str, (), "UNIT", "Of a time that is a number: seconds, hours or days."),
+    "skip_bad_times": (bool, (), "", "Set aside rows whose time is missing or impossible."),
+    "text": (list[str], (), "COLUMN", "A column to take as text, whatever it holds. Repeats."),
+    **FILE,
     "train_rows": (str, (), "N|all", "For -k all. Default: all, or a sample for slow steps."),
 }
 MODEL: Group = {
@@ -52,6 +64,14 @@ ENCODER: Group = {
     **{name: MODEL[name] for name in ("encoder", "dtype", "engine", "columns", "set")},
     "template": (str, ("-t",), "NAME|FILE", "Default: narrative."),
     "out": GRID["out"],
+}
+OPERATING: Group = {
+    "budget": (str, (), "P%", "The share of rows that can be reviewed. Default: 1%."),
+    "review_cost": (float, (), "MONEY", "For money_saved. Default: what the rewards imply."),
+}
+SPREAD: Group = {
+    "jobs": (int, (), "N", "Processes. Default: one for each core, where that pays."),
+    "ray": (str, (), "ADDRESS", "A running Ray cluster: HOST:PORT, or auto."),
 }
 SHOTS: Group = {
     "shots": (list[str], ("-k",), "K,K", "Numbers of labelled rows, or all. Default: 4,16,64."),
@@ -86,8 +106,8 @@ def with_options(**panels: Group) -> Callable[[Callable[..., None]], Callable[..
                 kind | None,
                 typer.Option(
                     *flags,
-                    f"--{name.replace('_', '-')}",
-                    metavar=shown,
+                    *[f"--{name.replace('_', '-')}"] * ("/" not in "".join(flags)),
+                    metavar=shown or None,
                     help=text,
                     rich_help_panel=panel,
                 ),

@@ -1,4 +1,4 @@
-"""The commands that read a run's folder: table, export and explain."""
+"""The commands that read a run's folder: table, report, export and explain."""
 
 import sys
 from collections.abc import Callable, Iterable, Sequence
@@ -11,6 +11,7 @@ import harness
 from harness.cli.options import (
     DATA,
     ENCODER,
+    OPERATING,
     Metrics,
     Rows,
     TableFormat,
@@ -19,6 +20,7 @@ from harness.cli.options import (
     pairs,
     with_options,
 )
+from harness.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,6 +34,7 @@ Where = Annotated[
     list[str] | None,
     typer.Option(metavar="FIELD=VALUE", help="Keep only such lines: method=llm. Repeats."),
 ]
+Members = Annotated[bool, typer.Option("--members", help="Also each member of a vote, as of rdqn.")]
 Fields = Annotated[
     list[str] | None,
     typer.Option(
@@ -41,6 +44,7 @@ Fields = Annotated[
 
 
 @app.command(epilog="Example: harness table runs/demo --metric recall --format markdown")
+@with_options(Operating=OPERATING)
 def table(
     folders: Folders,
     metric: Metrics = None,
@@ -48,18 +52,49 @@ def table(
     rows: Fields = None,
     cols: Fields = None,
     where: Where = None,
+    members: Members = False,
+    against: Annotated[
+        str | None, typer.Option(metavar="METHOD", help="Differences from it: 'llm markdown'.")
+    ] = None,
+    ranks: Annotated[bool, typer.Option("--ranks", help="Only the ranks across tasks.")] = False,
+    **options: Any,
 ) -> None:
     """Print the results in run folders: methods down, shot counts across."""
+    from harness.report.layout import arrange_ranks
+
+    if ranks and against:
+        raise InputError("Ranks are of the figures themselves. Leave out --against.")
     down, across = listed(rows), listed(cols)
     metrics = listed(metric) if "metric" in down + across else chosen_metrics(metric, format)
-    records = harness.load(*folders, metric=metrics, where=_conditions(where))
-    print_records(records, format, down, across)
+    records = harness.load(
+        *folders,
+        metric=metrics,
+        where=_conditions(where),
+        members=members,
+        against=against,
+        **options,
+    )
+    if not ranks:
+        print_records(records, format, down, across)
+    several = records["task"].nunique() > 1 and not against and format not in ("csv", "json")
+    if ranks or several:
+        print_as(format, harness.ranks(records), arrange_ranks)
+
+
+@app.command(epilog="Example: harness report runs/demo")
+@with_options(Operating=OPERATING, Data={"data": DATA["data"]})
+def report(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")], **options: Any
+) -> None:
+    """Write DIR/report.html, which works offline, and its plots as PNG and SVG."""
+    print(harness.write_report(folder, **options))
 
 
 @app.command(epilog="Example: harness export runs/demo > scores.csv")
 def export(
     folders: Folders,
     where: Where = None,
+    members: Members = False,
     curves: Annotated[
         bool, typer.Option("--curves", help="The agents' training curves instead.")
     ] = False,
@@ -69,7 +104,7 @@ def export(
     from harness.report.formats import write_csv
     from harness.report.results import row_scores, training_curves
 
-    lines = stored_lines(folders, _conditions(where))
+    lines = stored_lines(folders, _conditions(where), members)
     write_csv([training_curves(lines)] if curves else row_scores(lines), sys.stdout)
 
 

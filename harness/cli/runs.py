@@ -1,5 +1,6 @@
-"""The commands that score: demo, zero-shot, few-shot and run."""
+"""The commands that score: demo, zero-shot, few-shot, run and reproduce."""
 
+import shlex
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,12 +14,13 @@ from harness.cli.options import (
     METHODS,
     MODEL,
     SHOTS,
+    SPREAD,
     Metrics,
     TableFormat,
     TaskName,
     with_options,
 )
-from harness.cli.results import chosen_metrics, print_records
+from harness.cli.results import chosen_metrics, print_as, print_records
 
 app = typer.Typer()
 
@@ -31,7 +33,36 @@ DryRun = Annotated[
 @app.command(epilog="Example: harness demo")
 def demo(out: Annotated[Path, typer.Option(help="The run's folder.")] = Path("runs/demo")) -> None:
     """Compare a small LLM with trees on simulated transactions. Needs no files."""
-    run("simulated", model=DEMO_MODEL, shots=[0, 4, 16], seeds=2, test_rows=64, out=out)
+    options: dict[str, Any] = {
+        "model": DEMO_MODEL,
+        "shots": [0, 4, 16],
+        "seeds": 2,
+        "test_rows": 64,
+        "out": out,
+    }
+    print_records(records := harness.run("simulated", metric="roc_auc", **options), "terminal")
+    print(f"The report is {harness.write_report(out)}.", file=sys.stderr)
+    raise typer.Exit(1 if records.attrs["failed"] else 0)
+
+
+@app.command(epilog="Example: harness reproduce rdqn --data creditcard.csv")
+@with_options(Grid=METHODS | SHOTS | GRID, Data=DATA, Model=MODEL, Machines=SPREAD)
+def reproduce(
+    paper: Annotated[
+        str, typer.Argument(metavar="PAPER", help="serialization, llm-rl, gcn-rl, bandits or rdqn.")
+    ],
+    part: Annotated[str | None, typer.Option(help="Another of the paper's data sets.")] = None,
+    summary: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write the tables and a plot or two there.")
+    ] = None,
+    format: TableFormat = "terminal",
+    **options: Any,
+) -> None:
+    """Run a paper's experiment, and print its figures beside ours, with every departure."""
+    found = harness.reproduce(paper, part=part, summary=summary, **options)
+    print_as(format, found.table, lambda _: found.grids)
+    print(f"The report is {found.out / 'report.html'}.", file=sys.stderr)
+    raise typer.Exit(1 if found.failed else 0)
 
 
 def run(
@@ -45,7 +76,9 @@ def run(
     records = harness.run(task, metric=chosen_metrics(metric, format), dry_run=dry_run, **options)
     print_records(records, format)
     if not dry_run:
-        print(f"Stored in {records.attrs['out']}. See also: harness table --help", file=sys.stderr)
+        out = records.attrs["out"]
+        command = f"harness report {shlex.quote(out)}"
+        print(f"Stored in {out}. For {Path(out, 'report.html')}, run: {command}", file=sys.stderr)
         raise typer.Exit(1 if records.attrs["failed"] else 0)
 
 
@@ -60,12 +93,12 @@ app.command(
     "zero-shot",
     help="Score the LLM under each template, with no labelled examples.",
     epilog="Example: harness zero-shot simulated -t markdown -t json --test-rows 200",
-)(with_options(Grid=GRID, Data=DATA, Model=MODEL)(_zero_shot))
+)(with_options(Grid=GRID, Data=DATA, Model=MODEL, Machines=SPREAD)(_zero_shot))
 app.command(
     "few-shot",
     help="Score the LLM under each template, and the trees on the same shots.",
     epilog="Example: harness few-shot paysim --data paysim.csv -k 0,4,16,64 --test-rows 256",
-)(with_options(Grid=SHOTS | GRID, Data=DATA, Model=MODEL)(run))
+)(with_options(Grid=SHOTS | GRID, Data=DATA, Model=MODEL, Machines=SPREAD)(run))
 app.command("run", epilog="Example: harness run simulated -m lightgbm -m xgboost -k 16,all")(
-    with_options(Grid=METHODS | SHOTS | GRID, Data=DATA, Model=MODEL)(run)
+    with_options(Grid=METHODS | SHOTS | GRID, Data=DATA, Model=MODEL, Machines=SPREAD)(run)
 )

@@ -1,18 +1,26 @@
 """Training, validation and test rows; the shots and the samples taken from them."""
 
 import hashlib
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from harness.data.table import Labels, RowIds, Table
-from harness.data.task import SplitRule
+from harness.data.history import Floats
+from harness.data.table import Labels, Places, RowIds, Table
 from harness.errors import InputError
 
 Count = int | Literal["all"]
+Sides = NDArray[np.int8]
+
+FEW_TEST_FRAUDS = 100
+_USUAL_FOLDS = 5
+_FIRST_SHARE = 1 / 3
 
 
 @dataclass(frozen=True)
@@ -70,25 +78,102 @@ class Split:
         return digest.hexdigest()
 
 
-def split_table(table: Table) -> Split:
-    rule, rows = table.task.split, np.flatnonzero(table.labels >= 0)
-    labels, units = table.labels[rows], table.units[rows]
-    random = np.random.default_rng(rule.seed)
-    by_time = rule.kind == "time"
-    sides = _sides_by_time(units, rule) if by_time else _sides_by_class(units, labels, rule, random)
-    order = random.permutation(len(rows))
-    places, rows = (2 * sides + labels)[order], rows[order]
-    parts = []
-    for side, name in enumerate(("training", "validation", "test")):
-        part = Part(rows[places == 2 * side], rows[places == 2 * side + 1])
+class Splitter:
+    """Rows with equal units stay together. Units stand in order of time, or in a random one."""
+
+    def __init__(self, table: Table) -> None:
+        self._task, self._rule = table.task, table.task.split
+        rows = np.flatnonzero(table.labels >= 0)
+        labels, units = table.labels[rows], table.units[rows]
+        random = np.random.default_rng(self._rule.seed)
+        self._by_time = self._rule.kind == "time"
+        groups = pd.factorize(units, sort=True)[0] if self._by_time else units.astype(np.int64)
+        self._sizes = np.bincount(groups)
+        self._runs = [(np.arange(len(self._sizes)), self._sizes)]  # units in order, and their sizes
+        if not self._by_time:
+            frauds = np.bincount(groups[labels == 1], minlength=len(self._sizes))
+            counts = np.where(frauds, 0, self._sizes), frauds
+            members = [random.permutation(np.flatnonzero(own)) for own in counts]
+            self._runs = [(run, own[run]) for run, own in zip(members, counts, strict=True)]
+        order = random.permutation(len(rows))
+        self._rows, self._labels, self._groups = rows[order], labels[order], groups[order]
+
+    def splits(self) -> list[Split]:
+        """One, or one for each fold. "auto" folds a table whose test split has few frauds."""
+        if self._rule.folds != "auto":
+            return self.folds(self._rule.folds)
+        if self._labels[self._sides(self._single) == 2].sum() < FEW_TEST_FRAUDS:
+            for count in range(_USUAL_FOLDS, 1, -1):
+                with suppress(InputError):
+                    return self.folds(count)
+        return self.folds(1)
+
+    def folds(self, count: int) -> list[Split]:
+        if count == 1:
+            return [self._split(self._sides(self._single))]
+        rules = (partial(self._fold, at, count) for at in range(count))
+        return [self._split(self._sides(rule), folded=True) for rule in rules]
+
+    def final(self) -> Split:
+        """For a model that is to be used: its validation rows stand in for test rows."""
+        sides = self._sides(lambda middles: (middles > 1 - self._rule.validation).astype(np.int8))
+        train, validation = self._parts(sides, 2, folded=False)
+        return Split(train, validation, validation)
+
+    def tested(self, splits: list[Split]) -> Part:
+        """The test rows of all folds, in one order."""
+        if len(splits) == 1:
+            return splits[0].test
+        kept = np.isin(self._rows, np.concatenate([split.test.rows() for split in splits]))
+        part = Part(*(self._rows[kept & (self._labels == label)] for label in (0, 1)))
         if not len(part.fraud) or not len(part.legitimate):
-            way_out = "more rows" if rule.kind == "stratified" else "--split stratified"
             raise InputError(
-                f"The {rule.kind} split of {table.task.name} leaves {len(part.fraud)} frauds and"
-                f" {len(part.legitimate)} legitimate rows for {name}. Use {way_out}."
+                f"The last two thirds of {self._task.name} hold one class only, so nothing can be"
+                " tested on them. Use --split stratified."
             )
-        parts.append(part)
-    return Split(*parts)
+        return part
+
+    def _single(self, middles: Floats) -> Sides:
+        cuts = [1 - self._rule.test - self._rule.validation, 1 - self._rule.test]
+        sides = np.searchsorted(cuts, middles).astype(np.int8)
+        if len(sides) >= 3 and not np.bincount(sides, minlength=3).all():
+            sides[:-2], sides[-2], sides[-1] = 0, 1, 2  # a few large units must not empty a side
+        return sides
+
+    def _fold(self, at: int, count: int, middles: Floats) -> Sides:
+        """By time, the first rows only train, and the rows after a fold take no part in it."""
+        if self._by_time:
+            cuts = _FIRST_SHARE + (1 - _FIRST_SHARE) * np.array([at, at + 1]) / count
+        else:
+            cuts = np.array([1 - 1 / count, 1])
+            own, within = np.divmod(middles * count, 1)  # turned, so that this fold comes last
+            middles = ((own - at - 1) % count + 0.001 + 0.998 * within) / count
+        training = cuts[0] * (1 - self._rule.validation / (1 - self._rule.test))
+        return np.searchsorted([training, *cuts], middles, "right").astype(np.int8)
+
+    def _sides(self, rule: Callable[[Floats], Sides]) -> Sides:
+        """0, 1 or 2 for each row, by where its unit's middle falls in its run."""
+        sides = np.zeros(len(self._sizes), np.int8)
+        for members, sizes in self._runs:
+            sides[members] = rule((np.cumsum(sizes) - sizes / 2) / max(1, sizes.sum()))
+        return sides[self._groups]
+
+    def _split(self, sides: Sides, *, folded: bool = False) -> Split:
+        return Split(*self._parts(sides, 3, folded=folded))
+
+    def _parts(self, sides: Sides, count: int, *, folded: bool) -> list[Part]:
+        places, kind = 2 * sides + self._labels, self._rule.kind
+        parts = [Part(*(self._rows[places == 2 * at + c] for c in (0, 1))) for at in range(count)]
+        for part, name in zip(parts, ("training", "validation", "test"), strict=False):
+            # A fold's test rows are judged with the others', so they may lack a class.
+            if not (len(part.fraud) and len(part.legitimate)) and not (folded and name == "test"):
+                way_out = "more rows" if kind == "stratified" else "--split stratified"
+                raise InputError(
+                    f"The {kind} split of {self._task.name} leaves {len(part.fraud)} frauds and"
+                    f" {len(part.legitimate)} legitimate rows for {name}."
+                    f" Use {'fewer --folds' if folded else way_out}."
+                )
+        return parts
 
 
 def class_weights(table: Table) -> tuple[float, float]:
@@ -97,32 +182,10 @@ def class_weights(table: Table) -> tuple[float, float]:
     return (1.0, 1.0) if rate is None else ((1 - rate) / (1 - own), rate / own)
 
 
-def _sides(sizes: NDArray[np.int64], rule: SplitRule) -> NDArray[np.int8]:
-    """0, 1 or 2 for each of a run of units, by where its middle falls."""
-    middles = (np.cumsum(sizes) - sizes / 2) / max(1, sizes.sum())
-    cuts = [1 - rule.test - rule.validation, 1 - rule.test]
-    sides = np.searchsorted(cuts, middles).astype(np.int8)
-    if len(sides) >= 3 and len(np.unique(sides)) < 3:  # a few large units must not empty a side
-        sides[:-2], sides[-2], sides[-1] = 0, 1, 2
-    return sides
-
-
-def _sides_by_time(times: NDArray[np.float64], rule: SplitRule) -> NDArray[np.int8]:
-    moments, _ = pd.factorize(times, sort=True)
-    return _sides(np.bincount(moments), rule)[moments]
-
-
-def _sides_by_class(
-    units: NDArray[np.float64], labels: Labels, rule: SplitRule, random: np.random.Generator
-) -> NDArray[np.int8]:
-    groups = units.astype(np.int64)
-    sizes = np.bincount(groups)
-    frauds = np.bincount(groups[labels == 1], minlength=len(sizes))
-    sides = np.zeros(len(sizes), np.int8)
-    for counts in (np.where(frauds, 0, sizes), frauds):
-        members = random.permutation(np.flatnonzero(counts))
-        sides[members] = _sides(counts[members], rule)
-    return sides[groups]
+def evenly_spaced(labels: Labels, most: int) -> Places:
+    """Up to so many rows of each class, the legitimate ones first."""
+    classes = (np.flatnonzero(labels == label) for label in (0, 1))
+    return np.concatenate([own[:: len(own) // most + 1] for own in classes])
 
 
 def periods_of(times: NDArray[np.float64], count: int) -> NDArray[np.intp]:

@@ -1,42 +1,80 @@
 """A task's data in memory: features apart from labels, and what the splits need."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from harness.data.columns import ColumnReader, identifies_rows
-from harness.data.sources import read_source, require_columns
+from harness.data.columns import ColumnReader
+from harness.data.entities import past_columns, past_names
+from harness.data.history import Accounts, History
+from harness.data.roles import described, settle
+from harness.data.sources import read_source
 from harness.data.task import Column, Task
 from harness.errors import InputError
 
 Rows = pd.DataFrame  # features only, never the label; the index holds the row ids
 Labels = NDArray[np.int8]
 RowIds = NDArray[np.int64]
+Places = NDArray[np.intp]  # positions among some rows
+
+
+class Events:
+    """When each row took place, between which accounts and for how much. Read when asked for."""
+
+    def __init__(self, reader: ColumnReader) -> None:
+        self.reader, self._task = reader, reader.task
+
+    @cached_property
+    def times(self) -> NDArray[np.float64] | None:
+        key = self._task.time
+        return self.reader.seconds(str(key)).to_numpy() if key in self.reader.frame else None
+
+    @cached_property
+    def accounts(self) -> Accounts:
+        hashes = np.array([self.reader.accounts(key) for key in self._task.entities], np.uint64)
+        return hashes.reshape(len(hashes), len(self.reader.frame)).T
+
+    @cached_property
+    def amounts(self) -> NDArray[np.float64] | None:
+        key = self._task.amount
+        return self.reader.numbers(str(key)).to_numpy() if key in self.reader.frame else None
 
 
 @dataclass(frozen=True)
 class Table:
     """A row's id is its 0-based position among the source's data rows."""
 
-    task: Task
+    task: Task  # with the accounts and the amount that were found
+    columns: dict[str, Column]  # how each feature was read, apart from the accounts' past
     features: Rows
-    labels: Labels  # -1 where the source has none
+    scores: Rows  # of other systems
+    labels: Labels  # -1 for a row that is set aside
     units: NDArray[np.float64]  # a time, or a group's number: equal ones stay on one side
     notes: list[str]
-    _stored: ColumnReader  # the time and amount columns, read only if they are asked for
+    events: Events
 
     def times(self) -> NDArray[np.float64]:
-        return _times(self._stored, self.labels)
+        """Every labelled row has one."""
+        return _known_times(self.events, self.labels)
+
+    def history(self) -> History:
+        return History(self.features, self.events.times, self.events.accounts)
 
     def amounts(self) -> pd.Series:
         """By row id. A refund counts by its size, and a missing amount as nothing."""
-        if self.task.amount not in self._stored.frame:
+        if self.events.amounts is None:
             raise InputError("This needs the money moved. Name its column with --amount.")
-        return self._stored.numbers(str(self.task.amount)).abs().fillna(0)
+        return pd.Series(self.events.amounts).abs().fillna(0)
+
+    def spelled_out(self) -> Task:
+        """The task with nothing left to find out."""
+        changes = {"columns": self.columns, "other_columns": "drop"}
+        return self.task.model_copy(update=changes | {"history": self.task.keeps_history})
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256(self.labels.tobytes())
@@ -50,76 +88,83 @@ class Table:
 
 
 def load_table(task: Task, data: Path | pd.DataFrame | None = None) -> Table:
-    frame, place = read_source(task, data)
-    require_columns(frame, [task.label], place, "Name it with --label.")
-    named = [name for name in (task.time, task.amount, *task.accounts) if name]
-    require_columns(
-        frame, [n for n in named if n not in task.drop], place, "Check the task's columns."
-    )
-    reader = ColumnReader(frame, place, task)
-    labels = reader.labels().fillna(-1).to_numpy(np.int8)
-    notes = []
+    sheet = read_source(task, data)
+    reader = ColumnReader(sheet, task)
+    _check_names(reader)
+    labels, notes = reader.labels(), list(sheet.notes)
     if unlabelled := int((labels < 0).sum()):
-        notes.append(f"{unlabelled:,} rows of {place} have no label and are set aside.")
-    features = _features(reader, notes)
-    stored = ColumnReader(frame.loc[:, frame.columns.isin([task.time, task.amount])], place, task)
-    return Table(task, features, labels, _units(reader, labels), notes, stored)
+        notes.append(f"{unlabelled:,} rows of {sheet.place} have no label and are set aside.")
+    columns, left_out = settle(reader)
+    task, events = reader.task, Events(reader)
+    if unknown := [key for key in task.drop if key not in (*task.columns, *past_names(task))]:
+        sheet.require(unknown, "Check --drop.")
+    features = read_features(reader, columns)
+    if past_names(task) and events.times is not None:
+        past = past_columns(task, events.times, events.accounts.T, events.amounts)
+        features = features.assign(**past)
+    if features.empty:
+        raise InputError(f"{sheet.place} has no column left to use as a feature.")
+    if task.skip_bad_times and events.times is not None:
+        if bad := int(((untimed := np.isnan(events.times)) & (labels >= 0)).sum()):
+            notes.append(f"{bad:,} rows have no usable time and are set aside.")
+        labels[untimed] = -1
+    scores, units = read_scores(reader), _units(events, labels)
+    notes += reader.notes
+    if task.other_columns == "keep":
+        notes += described(task, features, left_out)
+    needed = sheet.frame.columns.isin([task.time, task.amount, *task.accounts])
+    reader.keep_only(replace(sheet, frame=sheet.frame.loc[:, needed]))
+    return Table(task, columns, features, scores, labels, units, notes, events)
 
 
-def _features(reader: ColumnReader, notes: list[str]) -> Rows:
-    task, frame = reader.task, reader.frame
-    if unknown := [name for name in task.drop if name not in task.columns]:
-        require_columns(frame, unknown, reader.place, "Check --drop.")
-    if stored := [name for name in task.personal if name not in task.columns]:
-        require_columns(frame, stored, reader.place, "Check --personal.")
-    features = {}
+def read_features(reader: ColumnReader, columns: dict[str, Column]) -> Rows:
+    found = {key: reader.feature(key, column) for key, column in columns.items()}
+    return pd.DataFrame(found, reader.frame.index, copy=False)
+
+
+def read_scores(reader: ColumnReader) -> Rows:
+    return pd.DataFrame({key: reader.scores(key) for key in reader.task.scores}, reader.frame.index)
+
+
+def _check_names(reader: ColumnReader) -> None:
+    task, sheet = reader.task, reader.sheet
+    sheet.require([task.label], "Name it with --label.")
+    named = [
+        key for key in (task.time, task.amount, *task.accounts) if key and key not in task.drop
+    ]
+    sheet.require(named, "Check --time, --amount and --entity, or the task's columns.")
+    sheet.require(task.scores, "Check -m column:NAME.")
+    sheet.require(task.text, "Check --text.")
+    sheet.require([key for key in task.personal if key not in task.columns], "Check --personal.")
     for key, column in task.columns.items():
         if key not in task.drop:
-            inputs = column.derive.of if column.derive else [key]
-            require_columns(frame, inputs, reader.place, f"Leave it out with --drop {key}.")
-            features[key] = _feature(reader, key, column)
-    if task.other_columns == "keep":
-        taken = {task.label, task.time, *task.accounts, *task.drop, *task.columns}
-        others = {
-            key: reader.feature(key, "money" if key == task.amount else None)
-            for key in frame.columns
-            if key not in taken
-        }
-        left_out = [key for key, values in others.items() if identifies_rows(values)]
-        if left_out:
-            notes.append(f"Left out as row numbers or identifiers: {', '.join(left_out)}.")
-        features |= {key: values for key, values in others.items() if key not in left_out}
-    if not features:
-        raise InputError(f"{reader.place} has no column left to use as a feature.")
-    return pd.DataFrame(features, copy=False)
+            sheet.require(column.inputs(key), f"Leave it out with --drop {key}.")
 
 
-def _feature(reader: ColumnReader, key: str, column: Column) -> pd.Series:
-    return reader.derived(column.derive) if column.derive else reader.feature(key, column.format)
-
-
-def _units(reader: ColumnReader, labels: Labels) -> NDArray[np.float64]:
+def _units(events: Events, labels: Labels) -> NDArray[np.float64]:
+    reader = events.reader
     task, frame = reader.task, reader.frame
     if task.split.kind == "time":
-        return _times(reader, labels)
+        return _known_times(events, labels)
     units = _first_equal_row(frame.drop(columns=task.label))
     if task.split.kind == "group":
-        require_columns(frame, task.accounts[:1], reader.place, "Name it with --entity.")
-        accounts, _ = pd.factorize(frame[task.accounts[0]].astype("str").str.strip())
+        if not task.accounts:
+            raise InputError("A split by group needs an account column. Name it with --entity.")
+        reader.sheet.require(task.accounts[:1], "Name it with --entity.")
+        accounts = reader.words(task.accounts[0]).codes
         units = np.where(accounts < 0, units, len(frame) + accounts)
     return units.astype(np.float64)
 
 
-def _times(reader: ColumnReader, labels: Labels) -> NDArray[np.float64]:
-    if (key := reader.task.time) is None:
+def _known_times(events: Events, labels: Labels) -> NDArray[np.float64]:
+    task, seconds = events.reader.task, events.times
+    if seconds is None:
         raise InputError("This needs the rows' order in time. Name its column with --time.")
-    require_columns(reader.frame, [key], reader.place, "Name it with --time.")
-    seconds = reader.seconds(key).to_numpy()
     if (missing := np.flatnonzero(np.isnan(seconds) & (labels >= 0))).size:
-        other_way = ", or use --split stratified" if reader.task.split.kind == "time" else ""
         raise InputError(
-            f"{reader.place}, column '{key}', row {missing[0]}: the time is missing"
-            f" ({missing.size:,} such rows). Fill it in{other_way}."
+            f"{events.reader.sheet.where(str(task.time), missing[0])}: the time is missing or"
+            f" impossible ({missing.size:,} such rows). Correct it, or set those rows aside with"
+            " --skip-bad-times."
         )
     return seconds
 

@@ -6,6 +6,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from harness.data.dates import Order
+from harness.data.numbers import Mark
 from harness.errors import InputError
 from harness.files import TASKS, Strict, read_yaml, validate
 
@@ -50,6 +52,21 @@ def _split_commas(words: Any) -> Any:
     return [word.strip() for word in words.split(",")] if isinstance(words, str) else words
 
 
+def _known_encoding(name: str) -> str:
+    try:
+        "".encode(name), b" ".decode(name, "ignore")
+    except LookupError:
+        raise ValueError("give an encoding that Python knows, such as cp1251") from None
+    return name
+
+
+def _percent(given: Any) -> Any:
+    percent = isinstance(given, str) and re.fullmatch(r"(\d+(?:\.\d+)?)%", given)
+    return float(percent[1]) / 100 if percent else given
+
+
+Share = Annotated[float, BeforeValidator(_percent), Field(gt=0, lt=1)]
+TextEncoding = Annotated[str, AfterValidator(_known_encoding)]
 LabelWords = Annotated[tuple[str, str], BeforeValidator(_split_commas), AfterValidator(_two_words)]
 
 
@@ -101,6 +118,10 @@ class Column(Strict):
     format: Format | None = None
     derive: Derived | None = None
 
+    def inputs(self, key: str) -> list[str]:
+        """The file's columns that it is made from."""
+        return list(self.derive.of) if self.derive else [key]
+
 
 class Rewards(Strict):
     caught: float = 10
@@ -120,6 +141,7 @@ class SplitRule(Strict):
     test: float = Field(default=0.2, gt=0, lt=1)
     validation: float = Field(default=0.16, gt=0, lt=1)
     seed: int = Field(default=0, ge=0)
+    folds: Annotated[int, Field(ge=1, le=20)] | Literal["auto"] = 1
 
     @model_validator(mode="after")
     def _rows_left(self) -> Self:
@@ -142,9 +164,13 @@ class Task(Strict):
     label: str
     positive: str | None = None
     time: str | None = None
-    time_unit: Literal["seconds", "hours"] = "seconds"
+    time_unit: Literal["seconds", "hours", "days"] = "seconds"
+    skip_bad_times: bool = False
     amount: str | None = None
     accounts: list[str] = Field(default_factory=list)
+    history: bool | None = None  # whether the accounts' past gives features
+    scores: list[str] = Field(default_factory=list)
+    text: list[str] = Field(default_factory=list)
     columns: dict[str, Column] = Field(default_factory=dict)
     other_columns: Literal["keep", "drop"] = "keep"
     drop: list[str] = Field(default_factory=list)
@@ -156,17 +182,36 @@ class Task(Strict):
     rewards: Rewards = Rewards()
     split: SplitRule = SplitRule()
     segments: Segments = Segments()
+    decimal: Mark | None = None
+    dates: Order | None = None
+    encoding: TextEncoding | None = None
+    sheet: str | None = None
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         inputs = [name for c in self.columns.values() if c.derive for name in c.derive.of]
-        if self.label in (*self.columns, *inputs, *self.accounts, self.time, self.amount):
+        if self.label in (
+            *self.columns,
+            *inputs,
+            *self.accounts,
+            *self.scores,
+            self.time,
+            self.amount,
+        ):
             raise ValueError(f"the label '{self.label}' cannot also be a feature or feed one")
         if self.split.kind == "time" and not self.time:
             raise ValueError("a split by time needs a time column; name it with --time")
-        if self.split.kind == "group" and not self.accounts:
+        if self.split.kind == "group" and not self.accounts and self.other_columns == "drop":
             raise ValueError("a split by group needs an account column; name it with --entity")
         return self
+
+    @property
+    def entities(self) -> list[str]:
+        return [key for key in self.accounts if key not in self.drop]
+
+    @property
+    def keeps_history(self) -> bool:
+        return self.other_columns == "keep" if self.history is None else self.history
 
     def sentences(self) -> list[list[str]]:
         """The narrative's sentences, each as text and column keys in turn."""
@@ -177,6 +222,12 @@ class Task(Strict):
         return named or re.sub(r"(?<=[a-z])(?=[A-Z][a-z])|_+", " ", key).strip() or key
 
 
+def plain_words(key: str) -> str:
+    """`emp.var.rate`, `capital-gains` and `TransactionID` as words."""
+    joints = r"(?<=[a-z])(?=[A-Z][a-z]|ID$)|_+|(?<=[^\W\d])[-.](?=[^\W\d])"
+    return re.sub(joints, " ", key).strip() or key
+
+
 def load_task(name: str, changes: dict[str, Any] | None = None) -> Task:
     """A built-in task or a task file, with `changes` laid over it."""
     path = TASKS.find(name)
@@ -184,12 +235,16 @@ def load_task(name: str, changes: dict[str, Any] | None = None) -> Task:
 
 
 def merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    """Keys are replaced, but `drop` and `personal` add up, and `split` and `rewards` merge."""
+    """Keys are replaced, but most lists of columns add up, and `split` and `rewards` merge."""
     result = base | changes
     for key in base.keys() & changes.keys():
         old, new = base[key], changes[key]
-        if key in ("drop", "personal") and isinstance(old, list) and isinstance(new, list):
-            result[key] = old + new
+        if (
+            key in ("drop", "personal", "scores", "text")
+            and isinstance(old, list)
+            and isinstance(new, list)
+        ):
+            result[key] = old + [name for name in new if name not in old]
         elif key in ("split", "rewards") and isinstance(old, dict) and isinstance(new, dict):
             result[key] = old | new
     return result

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from importlib.util import find_spec
 from typing import Any, Literal
@@ -15,8 +15,13 @@ from harness.errors import CellError, HarnessError, InputError, suggest
 Backend = Literal["auto", "transformers", "vllm", "server"]
 Dtype = Literal["auto", "float32", "bfloat16", "float16"]
 
+ELSEWHERE = "default_device"  # an engine option: that of the machines that will run it
 _OPTIONS = {  # each setting's valid values, as JSON; vLLM checks its own
-    "transformers": {"batch_tokens": r"[1-9]\d*", "device": r'"(cpu|mps|cuda(:\d+)?)"'},
+    "transformers": {
+        "batch_tokens": r"[1-9]\d*",
+        "device": r'"(cpu|mps|cuda(:\d+)?)"',
+        "trust_remote_code": "true|false",
+    },
     "server": {"concurrency": r"[1-9]\d*", "retries": r"\d+", "timeout": r"(?=.*[1-9])[\d.]+"},
 }
 
@@ -48,6 +53,8 @@ class EngineSpec:
 def choose_engine(
     name: str, backend: Backend, dtype: Dtype, url: str | None, options: dict[str, Any]
 ) -> EngineSpec:
+    options = dict(options)
+    elsewhere = options.pop(ELSEWHERE, None)
     if backend == "auto" and url:
         backend = "server"
     if (backend == "server") != bool(url):
@@ -56,9 +63,9 @@ def choose_engine(
         )
     if backend == "vllm" and not find_spec("vllm"):
         raise InputError("vLLM is not installed. Install this project with its extra: '.[vllm]'.")
-    model = resolve_model(name)
+    model = replace(resolve_model(name), trusted=options.get("trust_remote_code") is True)
     if backend == "auto":
-        ours = options.keys() & _OPTIONS["transformers"].keys()
+        ours = options.keys() & (_OPTIONS["transformers"].keys() - {"trust_remote_code"})
         backend = "vllm" if not ours and _vllm_can_run(model) else "transformers"
     _check_options(backend, options)
     encoded = json.dumps(options, sort_keys=True)
@@ -68,7 +75,7 @@ def choose_engine(
         if dtype != "auto":
             raise InputError("A server's dtype is set when it starts. Leave out --dtype.")
         return EngineSpec(model, backend, dtype, base_url(url), encoded)
-    device = options.get("device") or best_device()
+    device = options.get("device") or elsewhere or best_device()
     return EngineSpec(
         model, backend, best_dtype(device) if dtype == "auto" else dtype, device, encoded
     )
@@ -98,7 +105,10 @@ def best_dtype(device: str) -> str:
     import torch
 
     if device.startswith("cuda"):
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
+        # A driver without a GPU takes those of its cluster to be recent.
+        native = not torch.cuda.is_available() or torch.cuda.is_bf16_supported(
+            including_emulation=False
+        )
     else:
         native = device == "cpu" and torch.cpu._is_avx512_bf16_supported()
     return "bfloat16" if native else "float32"

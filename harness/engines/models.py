@@ -19,6 +19,7 @@ class Model:
     location: str  # a hub id or a folder
     revision: str | None
     fingerprint: str
+    trusted: bool = False  # whether its own code may run
 
 
 def resolve_model(name: str) -> Model:
@@ -52,7 +53,8 @@ def load_config(model: Model) -> Any:
     causal = any(
         re.search("CausalLM|LMHead|ConditionalGen", a) for a in config.architectures or ["CausalLM"]
     )
-    if type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING or not causal:
+    own_code = model.trusted and "AutoModelForCausalLM" in getattr(config, "auto_map", ())
+    if not own_code and (type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING or not causal):
         raise InputError(
             f"{model.location} is not a causal language model. Choose another --model."
         )
@@ -103,7 +105,7 @@ def _load(loader: str, model: Model, **options: Any) -> Any:
 
     with _explained(model.location):
         return getattr(transformers, loader).from_pretrained(
-            model.location, revision=model.revision, trust_remote_code=False, **options
+            model.location, revision=model.revision, trust_remote_code=model.trusted, **options
         )
 
 
@@ -133,6 +135,11 @@ def _explained(name: str) -> Iterator[None]:
             raise InputError(
                 f"{name} is a gated model. Accept its licence at https://huggingface.co/{name},"
                 " then log in with `hf auth login` or set HF_TOKEN."
+            ) from None
+        if "trust_remote_code" in str(error):
+            raise InputError(
+                f"{name} brings code of its own. Read it; if you trust it, add"
+                " --engine trust_remote_code=true."
             ) from None
         raise InputError(
             f"Cannot load the model {name}: {first_line(error)} A model is a"

@@ -3,15 +3,18 @@
 import hashlib
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from harness.data.split import Part, class_weights, split_table
-from harness.data.table import RowIds, Rows, load_table
+from harness.data.history import Floats, History
+from harness.data.leaks import find_leaks
+from harness.data.split import Part, Split, Splitter, class_weights
+from harness.data.table import RowIds, Rows, Table, load_table
 from harness.engines.backends import Engines
 from harness.errors import InputError
 from harness.experiment.grid import Cell
@@ -21,66 +24,125 @@ from harness.experiment.request import Request
 from harness.methods.chain import Views, shown_to
 from harness.methods.policy import Policy
 from harness.methods.step import Context, Labelled, Learner, unheard
+from harness.metrics.decisions import threshold
 from harness.prompts.masking import Mask
-from harness.store.cache import Cache
+from harness.store.cache import Cache, Scratch
 from harness.store.folder import Store
 from harness.store.records import Entry, TaskRecord, key_of
 
 SLOW_TEST_ROWS = 1000
 
 
+class Fold:
+    """One split, and all that is made of its training rows."""
+
+    def __init__(self, table: Table, split: Split, cache: Cache) -> None:
+        self._table, self.split, self.cache = table, split, cache
+        # The file's own rate would let test labels move the decisions.
+        self.base_rate = table.task.base_rate or split.train.fraud_rate
+
+    @cached_property
+    def unlabelled(self) -> Rows:
+        return self._table.features.iloc[self.split.train.rows()]
+
+    @cached_property
+    def history(self) -> History:
+        return self._table.history()
+
+
 class Bench:
-    def __init__(self, request: Request) -> None:
-        self.request = request
-        self.task, data = request.resolve_task()
-        self.table = load_table(self.task, data)
-        self.split = split_table(self.table)
+    """`splitting` is "single" for what cannot use folds, and "final" for a model to keep."""
+
+    def __init__(
+        self, request: Request, splitting: Literal["asked", "single", "final"] = "asked"
+    ) -> None:
+        if splitting != "asked" and (request.folds or 1) > 1:
+            raise InputError("This command uses one split. Leave out --folds.")
+        self.request, self.table = request, load_table(*request.resolve_task())
+        self.task, splitter = self.table.task, Splitter(self.table)
+        if splitting == "final":
+            splits = [splitter.final()]
+        else:
+            splits = splitter.splits() if splitting == "asked" else splitter.folds(1)
+        self.test = splitter.tested(splits)
         self.engines = Engines()
         self.report: Callable[[str], None] = unheard
-        self.record = TaskRecord(
-            key=key_of(self.table.fingerprint(), self.split.fingerprint()),
-            split=self.task.split.kind,
-            test_rows=_sizes(self.split.test),
-            class_weights=class_weights(self.table),
-            # The file's own rate would let test labels move the decisions.
-            base_rate=self.task.base_rate or self.split.train.fraud_rate,
-            rewards=self.task.rewards,
-        )
         self.store = Store(request.out or Path("runs") / self.task.name)
-        self.cache = Cache(self.store.folder, self.record.key)
+        key = key_of(self.table.fingerprint(), *(split.fingerprint() for split in splits))
+        self.folds = [
+            Fold(
+                self.table,
+                split,
+                Scratch()
+                if splitting == "final"
+                else Cache(self.store.folder, _of_fold(key, at, len(splits))),
+            )
+            for at, split in enumerate(splits)
+        ]
+        self.split = splits[0]
+        self.record = TaskRecord(
+            key=key,
+            split=self.task.split.kind,
+            test_rows=_sizes(self.test),
+            class_weights=class_weights(self.table),
+            base_rate=self.folds[0].base_rate,
+            fold_rates=[fold.base_rate for fold in self.folds] if len(splits) > 1 else [],
+            rewards=self.task.rewards,
+            leaks=find_leaks(self.table, self.split.train),
+        )
+        if self.table.events.amounts is not None:
+            usual = float(self.amounts.iloc[self.split.train.fraud].mean())
+            self.record.review_cost = round(threshold(self.task.rewards) * usual, 2)
+            self.record.amounts = _digest(self.fraud_amounts())[:32]
+
+    def fraud_amounts(self) -> Floats:
+        return self.amounts.to_numpy(np.float64)[self.test.fraud]
 
     @cached_property
     def mask(self) -> Mask:
         return Mask.of(self.table.features, self.task.personal)
 
     @cached_property
-    def unlabelled(self) -> Rows:
-        return self.table.features.iloc[self.split.train.rows()]
-
-    @cached_property
     def amounts(self) -> pd.Series:
         return self.table.amounts()
+
+    @cached_property
+    def _history_key(self) -> str:
+        events = self.table.events
+        return _digest(np.empty(0) if events.times is None else events.times, events.accounts)
 
     def writing(self) -> AbstractContextManager[None]:
         waiting = f"Another run is writing to {self.store.folder}. Waiting for it to end."
         return self.store.writing(lambda: say(waiting))
 
     def describe(self) -> list[str]:
-        sizes = (
-            f"{len(part):,} {name} rows ({len(part.fraud):,} frauds)"
-            for name, part in zip(
-                ("training", "validation", "test"), vars(self.split).values(), strict=True
-            )
+        parts = {"training": self.split.train, "validation": self.split.validation}
+        if self.split.test is not self.split.validation:
+            parts["test"] = self.split.test
+        sizes = ", ".join(
+            f"{len(p):,} {name} rows ({len(p.fraud):,} frauds)" for name, p in parts.items()
         )
-        return [
-            *self.table.notes,
-            f"{self.task.name}, {self.record.split} split: {', '.join(sizes)}.",
-        ]
+        how = f"{self.record.split} split"
+        if len(self.folds) > 1:
+            how += f" in {len(self.folds)} folds, which score {len(self.test):,} rows"
+            how += " (--folds 1 for one split); in the first"
+        leaks = (f"{note[0].upper()}{note[1:]}." for note in self.record.leaks)
+        return [*self.table.notes, f"{self.task.name}, {how}: {sizes}.", *leaks]
+
+    def in_folds(self, cell: Cell) -> list[Cell]:
+        return [replace(cell, fold=at) for at in range(len(self.folds))]
+
+    def testing(self, cell: Cell, row: int) -> Cell:
+        """The cell in the fold that scores this row, or else in the first."""
+        return next(
+            (c for c in self.in_folds(cell) if row in self.folds[c.fold].split.test.rows()), cell
+        )
 
     def training_rows(self, cell: Cell) -> RowIds:
+        train = self.folds[cell.fold].split.train
         if cell.shots != "all":
-            return self.split.train.shots(cell.shots, cell.seed)
-        part = self.split.train.sample(cell.train_rows)
+            return train.shots(cell.shots, cell.seed)
+        part = train.sample(cell.train_rows)
         if any(view.slow for view in cell.views()):
             # In the split's order, the first half of a sample is the sample of half its size.
             return np.concatenate([part.legitimate, part.fraud])
@@ -88,18 +150,34 @@ class Bench:
 
     def sampling(self, cell: Cell) -> str:
         """Empty unless a cell that may use all labels gets fewer without being asked to."""
-        part, whole = self.split.train.sample(cell.train_rows), self.split.train
-        if cell.shots != "all" or cell.asked_rows or len(part) == len(whole):
+        whole = self.folds[cell.fold].split.train
+        if (
+            cell.shots != "all"
+            or cell.asked_rows
+            or len(part := whole.sample(cell.train_rows)) == len(whole)
+        ):
             return ""
+        if len(self.folds) > 1:
+            return f"trained on at most {len(part):,} rows in each fold"
         return f"trained on {len(part):,} rows ({len(part.fraud):,} frauds) of {len(whole):,}"
 
     def test_part(self, cell: Cell) -> Part:
+        """Of all folds."""
         default = SLOW_TEST_ROWS if any(step.slow for step in cell.unfitted()) else None
-        return self.split.test.sample(self.request.test_rows or default or "all")
+        return self.test.sample(self.request.test_rows or default or "all")
+
+    def test_rows(self, cell: Cell) -> RowIds:
+        """Of the cell's own fold."""
+        rows = self.test_part(cell).rows()
+        return (
+            rows
+            if len(self.folds) == 1
+            else np.intersect1d(rows, self.folds[cell.fold].split.test.rows())
+        )
 
     def validation_part(self, cell: Cell) -> Part:
         limits = list(filter(None, (step.most_validation_rows() for step in cell.unfitted())))
-        return self.split.validation.sample(min(limits) if limits else "all")
+        return self.folds[cell.fold].split.validation.sample(min(limits) if limits else "all")
 
     def made_from(self, cell: Cell) -> tuple[dict[str, Any], dict[str, Any]]:
         """All that can change a cell's scores: what its table line shares, and what is its own."""
@@ -115,13 +193,20 @@ class Bench:
         if cell.engine and self.mask.columns:
             recipe["masked"] = self.mask.columns
         if _is_paid_in_money(learner):  # the amounts need not be a feature
-            recipe["amounts"] = hashlib.sha256(self.amounts.to_numpy().tobytes()).hexdigest()
+            recipe["amounts"] = _digest(self.amounts.to_numpy())
+        if cell.needs_history:
+            recipe["history"] = self._history_key
+        if cell.column:
+            recipe["column"] = _digest(self.table.scores[cell.column].to_numpy())
         rows = cell.train_rows if cell.shots == "all" else self.training_rows(cell).tolist()
         seeded = bool(views) or learner.uses_seed(cell.shots)
         return recipe, {"rows": rows, "seed": cell.seed if seeded else None}
 
     def entry(self, cell: Cell) -> Entry:
-        recipe, own = self.made_from(cell)
+        for step in cell.unfitted():
+            step.check(self.task)
+        made = [self.made_from(own) for own in self.in_folds(cell)]
+        keys = [_of_fold(key_of(*parts), at, len(made)) for at, parts in enumerate(made)]
         needs_labels = cell.shots == 0 and cell.learner().needs_labels
         return Entry(
             task=self.task.name,
@@ -129,16 +214,20 @@ class Bench:
                 name: getattr(cell, name)
                 for name in ("method", "template", "model", "variant", "shots", "seed")
             },
-            recipe=key_of(recipe),
-            key=key_of(recipe, own),
+            recipe=key_of(made[0][0]),
+            key=keys[0],
+            folds=keys if len(keys) > 1 else [],
             test_rows=_sizes(self.test_part(cell)),
             stakes=self.record.stakes if isinstance(cell.learner(), Policy) else None,
             problem="not applicable" if needs_labels else None,
             note="learns from labels only" if needs_labels else "",
         )
 
-    def labelled(self, rows: RowIds) -> Labelled:
-        return Labelled(self.table.features.iloc[rows], self.table.labels[rows])
+    def rows_for(self, cell: Cell, rows: RowIds) -> Rows:
+        return (self.table.scores[[cell.column]] if cell.column else self.table.features).iloc[rows]
+
+    def labelled(self, cell: Cell, rows: RowIds) -> Labelled:
+        return Labelled(self.rows_for(cell, rows), self.table.labels[rows])
 
     def chosen(self, rows: list[int]) -> list[tuple[int, Rows]]:
         """Rows that a user asks about, masked. Without any, the first test fraud."""
@@ -146,28 +235,40 @@ class Bench:
         for row in rows:
             if not 0 <= row < len(features):
                 raise InputError(f"There is no row {row}. Rows go from 0 to {len(features) - 1}.")
-        rows = rows or [int(self.split.test.fraud[0])]
+        rows = rows or [int(self.test.fraud[0])]
         return [(row, self.mask.apply(features.iloc[[row]])) for row in rows]
 
-    def job(self, cell: Cell) -> Job:
+    def job(self, cell: Cell, test: RowIds | None = None) -> Job:
         learner, mask = cell.learner(), self.mask if cell.engine else Mask({}, {})
-        held = self.labelled(self.validation_part(cell).rows()) if cell.shots == "all" else None
+        fold, held = self.folds[cell.fold], None
+        if cell.shots == "all":
+            held = self.labelled(cell, self.validation_part(cell).rows())
         context = Context(
             self.task,
             cell.seed,
-            self.record.base_rate,
+            fold.base_rate,
             held,
-            self.unlabelled,
+            self.rows_for(cell, fold.split.train.rows()) if cell.column else fold.unlabelled,
             self.engines,
-            self.cache,
+            fold.cache,
             self.report,
             self.amounts if _is_paid_in_money(learner) else None,
+            fold.history if cell.needs_history else None,
         )
-        train, context = shown_to(learner, mask, self.labelled(self.training_rows(cell)), context)
-        test = self.table.features.iloc[self.test_part(cell).rows()]
+        train = self.labelled(cell, self.training_rows(cell))
+        train, context = shown_to(learner, mask, train, context)
+        asked = self.rows_for(cell, self.test_rows(cell) if test is None else test)
         views = Views(cell.views(), mask) if len(cell.steps) > 1 else None
         notes = list(filter(None, [self.sampling(cell)]))
-        return Job(learner, views, context, train, test if views else mask.apply(test), notes)
+        return Job(learner, views, context, train, asked if views else mask.apply(asked), notes)
+
+
+def _of_fold(key: str, at: int, count: int) -> str:
+    return key if count == 1 else key_of(key, at)
+
+
+def _digest(*arrays: np.ndarray) -> str:
+    return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()
 
 
 def _is_paid_in_money(learner: Learner) -> bool:

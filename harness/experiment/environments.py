@@ -3,11 +3,12 @@
 from contextlib import closing, nullcontext
 from typing import Any
 
+from harness.algorithms.scaling import Observer
 from harness.errors import InputError
 from harness.experiment.bench import Bench
 from harness.experiment.grid import only_cell
 from harness.experiment.request import Request
-from harness.methods.policy import Observer, transactions
+from harness.methods.policy import transactions
 
 
 def make_environment(request: Request, view: str, seed: int, batch: int | None) -> Any:
@@ -15,12 +16,12 @@ def make_environment(request: Request, view: str, seed: int, batch: int | None) 
 
     if batch is not None and batch < 1:
         raise InputError("A batch needs at least one row.")
-    cell, bench = only_cell(request, f"dqn:{view}", seed), Bench(request)
+    cell, bench = only_cell(request, f"dqn:{view}", seed), Bench(request, "single")
     job = bench.job(cell)
     assert job.views
     # Only a slow view writes to the run's folder.
     with bench.writing() if cell.engine else nullcontext(), closing(bench.engines):
         training = job.views.fit(job.train, job.context)
     cost = job.learner.settings.review_cost
-    rows = transactions(training, Observer(training.rows), cost, job.context)
+    rows = transactions(Observer.of(training.rows)(training.rows), training, cost, job.context)
     return FraudEnv(rows) if batch is None else BatchedFraudEnv(rows, batch)

@@ -1,16 +1,20 @@
 """Why a row was flagged: the encoder's pooling weights, by column."""
 
+from dataclasses import replace
+from functools import lru_cache
+
 import pandas as pd
 
 from harness.errors import InputError
 from harness.experiment.bench import Bench
 from harness.experiment.grid import only_cell
-from harness.experiment.job import describe_fit
+from harness.experiment.job import Job, describe_fit
 from harness.experiment.progress import Meter
 from harness.experiment.request import Request
 from harness.experiment.runner import watch
 from harness.methods.learners.encoder import Encoder
 from harness.metrics.decisions import decide, probabilities
+from harness.store.records import Fit
 
 
 def column_weights(request: Request, seed: int, rows: list[int]) -> pd.DataFrame:
@@ -23,11 +27,17 @@ def column_weights(request: Request, seed: int, rows: list[int]) -> pd.DataFrame
     with bench.writing(), Meter(1) as meter:
         watch(bench, meter)
         meter.begin("encoder")
-        job = bench.job(cell)
-        assert isinstance(job.learner, Encoder)
-        job.learner.fit(*job.train, job.context)
-        fit = describe_fit(job)
+
+        @lru_cache(1)
+        def fitted(fold: int) -> tuple[Job, Fit]:
+            job = bench.job(replace(cell, fold=fold))
+            job.learner.fit(*job.train, job.context)
+            return job, describe_fit(job)
+
         for row, asked in chosen:
+            job, fit = fitted(bench.testing(cell, row).fold)
+            assert isinstance(job.learner, Encoder)
+            rate = job.context.base_rate
             ((_, score, _),) = job.learner.apply(asked, job.context)
             notes = {
                 "uncalibrated": not fit.calibrated,
@@ -38,8 +48,8 @@ def column_weights(request: Request, seed: int, rows: list[int]) -> pd.DataFrame
             parts.append(
                 weights.assign(
                     score=score[0],
-                    probability=probabilities(score, fit, task.base_rate)[0],
-                    decision=int(decide(score, fit, task.base_rate, task.rewards)[0]),
+                    probability=probabilities(score, fit, rate)[0],
+                    decision=int(decide(score, fit, rate, task.rewards)[0]),
                     note="; ".join(note for note, holds in notes.items() if holds),
                 )
             )

@@ -14,7 +14,7 @@ from harness.experiment.request import TREES, Request
 from harness.files import validate
 from harness.methods.policy import Policy
 from harness.methods.reader import Reader
-from harness.methods.registry import LEARNERS, VIEWS, parse_method
+from harness.methods.registry import LEARNERS, STEPS, VIEWS, parse_method
 from harness.methods.step import Learner, Step, View
 from harness.methods.views.text import TextView
 from harness.prompts.template import Template
@@ -40,6 +40,7 @@ class Cell:
     shots: Count
     seed: int
     asked_rows: Count | None  # --train-rows
+    fold: int = 0
 
     def learner(self) -> Learner:
         learner: Learner = self.steps[0].new()
@@ -62,6 +63,16 @@ class Cell:
     @property
     def engine(self) -> EngineSpec | None:
         return next((choice.engine for choice in self.steps if choice.engine), None)
+
+    @property
+    def column(self) -> str | None:
+        """For a method that is another system's score."""
+        learner, _, name = self.method.partition(":")
+        return name if learner == "column" else None
+
+    @property
+    def needs_history(self) -> bool:
+        return any(step.needs_history() for step in self.unfitted())
 
     @property
     def train_rows(self) -> Count:
@@ -137,15 +148,20 @@ def _yardsticks(methods: list[Method]) -> list[Method]:
 
 
 def _owners(learner: str, views: tuple[str, ...]) -> list[str]:
-    """The learners whose settings a method takes."""
-    kinds = [VIEWS[view] for view in views]
-    return list(dict.fromkeys([learner, *(v.source for v in kinds if issubclass(v, TextView))]))
+    """The steps whose settings a method takes."""
+    if learner == "column":
+        return []
+    return list(dict.fromkeys([learner, *(getattr(VIEWS[v], "source", v) for v in views)]))
 
 
 def _cells(request: Request, learner: str, views: tuple[str, ...]) -> Iterator[Cell]:
+    if learner == "column":
+        for shots, seed in product(request.shots, range(request.seeds)):
+            yield Cell(f"column:{views[0]}", (Choice(LEARNERS[learner]),), shots, seed, None)
+        return
     method = learner if views in ((), ("raw",)) else f"{learner}:{'+'.join(views)}"
     owners, kind = _owners(learner, views), LEARNERS[learner]
-    reads_text = issubclass(kind, Reader) or len(owners) > 1
+    reads_text = any(issubclass(STEPS[owner], Reader) for owner in owners)
     names = request.template or (kind.templates if issubclass(kind, Reader) else ())
     templates = _templates(names) if reads_text and names else [None]
     grid = product(*(_settings(request, owner) for owner in owners))
@@ -156,20 +172,20 @@ def _cells(request: Request, learner: str, views: tuple[str, ...]) -> Iterator[C
             # Searching the training rows by class uses every label, however few are shown.
             own, shots = own.model_copy(update={"examples": shots}), "all"
         steps = [_learner(request, learner, own, template)]
-        steps += [_view(request, VIEWS[view], settings, template) for view in views]
+        steps += [_view(request, view, settings, template) for view in views]
         for seed in range(request.seeds):
             yield Cell(method, tuple(steps), shots, seed, request.train_rows)
 
 
-def _settings(request: Request, learner: str) -> Iterator[Any]:
-    grid = request.settings_for(learner)
+def _settings(request: Request, owner: str) -> Iterator[Any]:
+    grid = request.settings_for(owner)
     for values in product(*grid.values()):
         chosen = dict(zip(grid, values, strict=True))
-        yield validate(LEARNERS[learner].Settings, chosen, f"The settings of {learner}")
+        yield validate(STEPS[owner].Settings, chosen, f"The settings of {owner}")
 
 
 def _learner(request: Request, name: str, settings: Any, template: Template | None) -> Choice:
-    kind, changed = LEARNERS[name], settings.model_dump(exclude_defaults=True, exclude={"model"})
+    kind, changed = LEARNERS[name], _changed(settings)
     if not issubclass(kind, Reader):
         return Choice(partial(kind, settings), changed)
     template = template or Template.load(kind.templates[0])
@@ -181,13 +197,23 @@ def _learner(request: Request, name: str, settings: Any, template: Template | No
 
 
 def _view(
-    request: Request, kind: type[View], settings: dict[str, Any], template: Template | None
+    request: Request, name: str, settings: dict[str, Any], template: Template | None
 ) -> Choice:
+    kind = VIEWS[name]
     if not issubclass(kind, TextView):
-        return Choice(kind)
+        own = _changed(settings[name])
+        return Choice(partial(kind, settings[name]), {f"{name}.{k}": v for k, v in own.items()})
     reader = _learner(request, kind.source, kind.adapt(settings[kind.source]), template)
     changed = {f"{kind.source}.{k}": v for k, v in reader.changed.items() if k not in kind.fixed}
     return replace(reader, new=partial(kind, reader.new), changed=changed)
+
+
+def _changed(settings: Any) -> dict[str, Any]:
+    """A preset stands for the settings that it makes."""
+    preset: dict[str, Any] = settings.model_dump(include={"preset"}, exclude_defaults=True)
+    usual = type(settings)(**preset).model_dump()
+    own = settings.model_dump(exclude={"model"})
+    return preset | {name: value for name, value in own.items() if value != usual[name]}
 
 
 def _templates(names: Any) -> list[Any]:

@@ -1,17 +1,20 @@
 """One cell's work. A job travels by value and touches no file, so any process can run it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from harness.data.table import Rows
+from harness.data.history import Floats
+from harness.data.table import Labels, Rows
 from harness.engines.backends import Engines
-from harness.errors import CellError
+from harness.errors import CellError, HarnessError, first_line
 from harness.methods.chain import Views
 from harness.methods.step import Context, Labelled, Learner, Scores, unheard
-from harness.metrics.decisions import Floats, calibrate
+from harness.metrics.decisions import calibrate
+from harness.process import Apart
 from harness.store.records import Fit
 
 
@@ -28,7 +31,8 @@ class Job:
 
 
 def through_views(job: Job) -> Job:
-    """The same job with matrices for rows, and nothing that ties it to this process."""
+    """The same job with matrices for rows, and unless its learner needs the history, nothing that
+    ties it to this process."""
     if not job.views:
         return job
     context, cost = job.context, job.context.cache.cost
@@ -38,10 +42,16 @@ def through_views(job: Job) -> Job:
     held = held and Labelled(job.views.apply(held.rows, context), held.labels)
     tokens = cost.tokens
     test = job.views.apply(job.test, context)
+    if job.learner.needs_history():
+        context = replace(context, see=partial(job.views.apply, context=context))
+    else:
+        context = replace(
+            context, unlabelled=test[:0], engines=Engines(), report=unheard, history=None
+        )
     return Job(
         job.learner,
         None,
-        replace(context, validation=held, unlabelled=test[:0], engines=Engines(), report=unheard),
+        context.with_validation(held),
         train,
         test,
         job.notes + [note for view in job.views.views for note in view.notes],
@@ -53,14 +63,15 @@ def through_views(job: Job) -> Job:
 def execute(job: Job, stored: pd.DataFrame, fitted: bool) -> Iterator[Fit | pd.DataFrame]:
     """What fitting found, unless `fitted` says that is known; then the scores not in `stored`."""
     learner, context = job.learner, job.context
-    learner.load(context)
+    learner.start()
     now = context.cache.cost.seconds
     clock = now() - job.seconds
     learner.fit(*job.train, context)
     if not fitted:
         yield describe_fit(job)
     for member in range(learner.members):
-        missing = job.test[~job.test.index.isin(stored["row"][stored["member"] == member])]
+        done = stored["row"][stored["member"] == member]
+        missing = job.test[~job.test.index.isin(done)] if len(done) else job.test
         if missing.empty:
             continue
         for rows, scores, tokens in map(_finite, learner.apply(missing, context, member)):
@@ -76,21 +87,50 @@ def execute(job: Job, stored: pd.DataFrame, fitted: bool) -> Iterator[Fit | pd.D
             )
 
 
+def outcomes(
+    job: Job, stored: pd.DataFrame, fitted: bool, trees: Apart
+) -> Iterable[Fit | pd.DataFrame]:
+    given = through_views(job), stored, fitted
+    return trees.call(execute_whole, *given) if job.learner.apart else execute(*given)
+
+
 def execute_whole(job: Job, stored: pd.DataFrame, fitted: bool) -> list[Fit | pd.DataFrame]:
     return list(execute(job, stored, fitted))
 
 
+def failure_reason(error: Exception) -> str:
+    kind = "" if isinstance(error, HarnessError) else f"{type(error).__name__}: "
+    return kind + first_line(error)
+
+
+def fit_of(job: Job) -> Fit:
+    """Uncalibrated. Call it once the job's learner is fitted."""
+    learner = job.learner
+    return Fit(
+        decides=learner.decides,
+        own_scale=learner.own_scale,
+        members=learner.members,
+        notes=job.notes + learner.notes,
+        member_notes=learner.member_notes,
+        curves=learner.curves,
+    )
+
+
 def describe_fit(job: Job) -> Fit:
-    """Call it once the job's learner is fitted."""
-    learner, context = job.learner, job.context
-    fit = Fit(members=learner.members, notes=job.notes + learner.notes, curves=learner.curves)
-    if learner.decides:
-        return fit.model_copy(update={"decides": True})
+    """Calibrated, if the cell has labels to spare for that."""
+    fit, learner, context = fit_of(job), job.learner, job.context
     # Shots are half fraud, so a k-shot score is a likelihood ratio as it is.
-    if context.validation is None:
+    held = context.validation or (job.train if learner.own_scale else None)
+    if held is None or learner.decides:
         return fit
-    rows, labels = context.validation
-    slope, intercept = calibrate(all_scores(learner, rows, context), labels)
+    if not len(held.labels):
+        note = "without labels, nothing turns its scores into decisions"
+        return fit.model_copy(update={"slope": 0.0, "notes": [*fit.notes, note]})
+    return calibrated(fit, all_scores(learner, held.rows, context), held.labels)
+
+
+def calibrated(fit: Fit, scores: Floats, labels: Labels) -> Fit:
+    slope, intercept = calibrate(scores, labels)
     return fit.model_copy(update={"slope": slope, "intercept": intercept, "calibrated": True})
 
 

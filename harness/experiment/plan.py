@@ -1,21 +1,24 @@
 """What a run still has to do, and how large that is, found without loading any weights."""
 
 from collections.abc import Iterator
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from harness.data.table import Rows
-from harness.errors import CellError
+from harness.data.table import RowIds, Rows
+from harness.engines.backends import ELSEWHERE
+from harness.errors import CellError, TooLongError
 from harness.experiment.bench import Bench
 from harness.experiment.grid import Cell, expand, with_twins
 from harness.experiment.job import Job
 from harness.experiment.request import Request
+from harness.experiment.spread.pools import Cluster
 from harness.methods.chain import shown_to
 from harness.methods.reader import Reader
 from harness.methods.views.text import TextView
-from harness.store.records import NAMES, Entry
+from harness.store.records import NAMES, Entry, Problem
 
 _ROWS_FOR_ESTIMATE = 16
 _PREFIX_THAT_DOUBLES_COST = 2500  # rough, and used only for the time left
@@ -23,8 +26,9 @@ _PREFIX_THAT_DOUBLES_COST = 2500  # rough, and used only for the time left
 
 @dataclass
 class Work:
-    """Seeds that cannot differ share one of these, through equal keys."""
+    """One fold of a cell. Seeds that cannot differ share it, through equal keys."""
 
+    key: str
     cell: Cell
     entries: list[Entry]
     rows: int = 0  # left to score
@@ -34,29 +38,32 @@ class Work:
     effort: float = 200
 
     @property
-    def key(self) -> str:
-        return self.entries[0].key
-
-    @property
     def label(self) -> str:
         names = " ".join(filter(None, [self.cell.method, self.cell.template, self.cell.variant]))
-        return f"{names}, {self.cell.shots} shots, seed {self.cell.seed}"
+        fold = f", fold {self.cell.fold + 1}" * bool(self.entries[0].folds)
+        return f"{names}, {self.cell.shots} shots, seed {self.cell.seed}{fold}"
 
-    def fail(self, reason: str) -> None:
+    def fail(self, reason: str, problem: Problem = "failed") -> None:
         for entry in self.entries:
-            entry.problem, entry.note = "failed", reason
+            entry.problem, entry.note = problem, reason
 
 
 class Plan:
-    def __init__(self, request: Request, only: list[Cell] | None = None) -> None:
+    def __init__(
+        self, request: Request, only: list[Cell] | None = None, cluster: Cluster | None = None
+    ) -> None:
+        self.cluster = cluster
+        if cluster and cluster.has_gpus:
+            request = request.model_copy(update={"engine": {ELSEWHERE: "cuda"} | request.engine})
         cells = only or expand(request)  # first, since it finds most mistakes without any data
         self.bench = Bench(request)
         self.store = self.bench.store
-        cells = only or with_twins(cells, len(self.bench.split.train))
+        cells = only or with_twins(cells, max(len(fold.split.train) for fold in self.bench.folds))
         self.entries = [self.bench.entry(cell) for cell in cells]
         by_key: dict[str, Work] = {}
         for cell, entry in zip(cells, self.entries, strict=True):
-            by_key.setdefault(entry.key, Work(cell, [])).entries.append(entry)
+            for key, own in zip(entry.keys, self.bench.in_folds(cell), strict=True):
+                by_key.setdefault(key, Work(key, own, [])).entries.append(entry)
         self.work = list(by_key.values())
 
     def measure(self, *, exact: bool = False) -> list[Work]:
@@ -66,35 +73,50 @@ class Plan:
                 try:
                     self._measure(work, exact)
                 except CellError as error:
-                    work.fail(str(error))
+                    unasked = isinstance(error, TooLongError) and self._is_unasked(work.cell)
+                    work.fail(str(error), "not applicable" if unasked else "failed")
         left = [work for work in self.work if work.rows and not work.entries[0].problem]
         engines = list(dict.fromkeys([None, *(work.cell.engine for work in left)]))
         return sorted(left, key=lambda work: engines.index(work.cell.engine))
 
     def describe(self) -> pd.DataFrame:
         """A line for each cell. Call `measure` first."""
-        records = []
-        for work in self.work:
-            for entry in work.entries:
-                counts = ("rows", "prompt_tokens", "computed_tokens", "longest_prompt")
-                status = {None: "to run" if work.rows else "stored", "failed": "cannot run"}
-                records.append(
-                    entry.model_dump(include={*NAMES, "seed"})
-                    | {name: getattr(work, name) * (entry is work.entries[0]) for name in counts}
-                    | {"status": status.get(entry.problem, entry.problem), "note": entry.note}
-                )
+        records, by_key = [], {work.key: work for work in self.work}
+        for entry in self.entries:
+            folds = [by_key[key] for key in entry.keys]
+            own = [work for work in folds if work.entries[0] is entry]
+            sums = ("rows", "prompt_tokens", "computed_tokens")
+            status = {
+                None: "to run" if any(w.rows for w in folds) else "stored",
+                "failed": "cannot run",
+            }
+            records.append(
+                entry.model_dump(include={*NAMES, "seed"})
+                | {name: sum(getattr(work, name) for work in own) for name in sums}
+                | {"longest_prompt": max((work.longest_prompt for work in own), default=0)}
+                | {"status": status.get(entry.problem, entry.problem), "note": entry.note}
+            )
         return pd.DataFrame(records)
 
-    def _measure(self, work: Work, exact: bool) -> None:
-        missing = self.bench.test_part(work.cell).rows()
+    def _is_unasked(self, cell: Cell) -> bool:
+        """A wide table need not fit at the larger of the default shot counts."""
+        request = self.bench.request
+        return "shots" not in request.model_fields_set and cell.shots in request.shots[1:]
+
+    def missing_rows(self, work: Work) -> RowIds:
+        rows = self.bench.test_rows(work.cell)
         if fit := self.store.fit(work.key):
-            missing = missing[~np.isin(missing, self.store.finished_rows(work.key, fit).index)]
+            return rows[~np.isin(rows, self.store.finished_rows(work.key, fit).index)]
+        return rows
+
+    def _measure(self, work: Work, exact: bool) -> None:
+        missing, fit = self.missing_rows(work), self.store.fit(work.key)
         work.rows = len(missing)
         if not work.rows or not work.cell.engine:
             return
         job = self.bench.job(work.cell)
         held = job.context.validation
-        for reader, test, others in _readers(job):
+        for reader, test, others in readers(job):
             others += len(held.labels) if held and (job.views or not fit) else 0
             # A row that is too long should not turn up only after a long fine-tune.
             every = 1 if exact or reader.tuning_passes else -(-len(missing) // _ROWS_FOR_ESTIMATE)
@@ -113,7 +135,14 @@ class Plan:
             reader.check_length(size.longest)
 
 
-def _readers(job: Job) -> Iterator[tuple[Reader, Rows, int]]:
+@contextmanager
+def planned(request: Request) -> Iterator[Plan]:
+    """The cluster is joined first, since its GPUs decide where models run."""
+    with closing(Cluster(request.ray, request.jobs)) if request.ray else nullcontext() as cluster:
+        yield Plan(request, cluster=cluster)
+
+
+def readers(job: Job) -> Iterator[tuple[Reader, Rows, int]]:
     """Each prepared reader, its test rows, and how many training rows it must score as well."""
     if isinstance(job.learner, Reader):
         job.learner.prepare(*job.train, job.context)

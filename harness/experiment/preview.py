@@ -1,5 +1,7 @@
 """The exact prompts that a run would use."""
 
+from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from harness.experiment.bench import Bench
@@ -13,12 +15,17 @@ def preview(request: Request, seed: int, rows: list[int]) -> list[dict[str, Any]
     """A record for each row, or for each of its windows. Without rows, the first test fraud's."""
     cell = only_cell(request, "llm", seed)
     bench = Bench(request)
-    job = bench.job(cell)
-    learner = job.learner
-    assert isinstance(learner, PromptedLlm)
-    learner.fit(*job.train, job.context)
     records = []
+
+    @cache
+    def fit(fold: int) -> PromptedLlm:
+        job = bench.job(replace(cell, fold=fold))
+        assert isinstance(job.learner, PromptedLlm)
+        job.learner.fit(*job.train, job.context)
+        return job.learner
+
     for row, asked in bench.chosen(rows):
+        learner = fit(bench.testing(cell, row).fold)
         for member in range(learner.members):
             prompter = learner.prompter(asked, member)
             (prompt,) = prompter.prompts(asked)

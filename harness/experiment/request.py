@@ -1,6 +1,7 @@
 """What a user asks for. The command line, experiment files and `harness.run` share these words."""
 
 import json
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -14,6 +15,18 @@ from harness.files import TASKS, Strict, read_yaml, validate
 TREES = ["random-forest", "xgboost", "lightgbm"]
 
 _YAML = (".yaml", ".yml")
+_PRIVATE = r"(url|token|key|trust_remote_code)$"
+_HUB = "hf://datasets/"
+_TASK_KEYS = {"label", "positive", "time", "time_unit", "skip_bad_times", "amount", "history"} | {
+    "drop",
+    "personal",
+    "text",
+    "base_rate",
+    "decimal",
+    "dates",
+    "encoding",
+    "sheet",
+}
 _SHORT_FORMS = {
     "llm": {"model", "dtype", "columns", "backend", "url", "overflow", "select"},
     "llm-lora": {"model", "dtype", "columns"},
@@ -67,6 +80,7 @@ Several = Annotated[list[Item], BeforeValidator(_as_list)]
 Listed = Annotated[list[Item], BeforeValidator(_split_commas)]
 Count = Annotated[int | Literal["all"], BeforeValidator(_count)]
 RowCount = Annotated[Count, AfterValidator(_some_rows)]
+EngineOptions = Annotated[dict[str, Any], BeforeValidator(_parse_json)]
 Shots = Listed[Annotated[Count, AfterValidator(_even)]]
 
 
@@ -84,6 +98,15 @@ class Request(Strict):
     personal: Several[str] | None = None
     base_rate: float | None = Field(default=None, gt=0, lt=1)
     split: SplitKind | None = None
+    folds: int | None = Field(default=None, ge=1, le=20)
+    time_unit: str | None = None
+    skip_bad_times: bool | None = None
+    history: bool | None = None
+    text: Several[str] | None = None
+    decimal: str | None = None
+    dates: str | None = None
+    encoding: str | None = None
+    sheet: str | None = None
 
     method: Several[str] = Field(
         default=["llm", *TREES], min_length=1, validation_alias=AliasChoices("method", "methods")
@@ -107,39 +130,66 @@ class Request(Strict):
     select: str | None = None
     columns: int | None = None
 
-    engine: Annotated[dict[str, Any], BeforeValidator(_parse_json)] = Field(default_factory=dict)
+    engine: EngineOptions = Field(default_factory=dict)
     out: Path | None = None
+    jobs: int | None = Field(default=None, ge=1, le=1024)
+    ray: str | None = None
+    paper: dict[str, Any] | None = None  # for `harness reproduce`
 
-    def settings_for(self, learner: str) -> dict[str, list[Any]]:
-        """The values to try for each of a learner's parameters."""
-        given = self.model_dump(include=_SHORT_FORMS.get(learner, set()), exclude_none=True)
+    def settings_for(self, step: str) -> dict[str, list[Any]]:
+        """The values to try for each of a step's parameters."""
+        given = self.model_dump(include=_SHORT_FORMS.get(step, set()), exclude_none=True)
         grid = {name.replace("encoder", "model"): _as_list(value) for name, value in given.items()}
         for name, values in self.set.items():
             owner, _, parameter = name.partition(".")
-            if owner == learner:
+            if owner == step:
                 grid[parameter] = grid.get(parameter, []) + values
         return grid
 
+    def without_private(self) -> "Request":
+        """Without where rows are sent, what opens a server, and leave to run a model's code."""
+        own = {
+            name: {key: v for key, v in getattr(self, name).items() if not re.search(_PRIVATE, key)}
+            for name in ("set", "engine")
+        }
+        return self.model_copy(update=own | {"url": None})
+
+    def as_experiment(self) -> dict[str, Any]:
+        """What an experiment file in any folder would hold. It lacks a DataFrame."""
+        anywhere = self.without_private().model_copy(update=_paths_from(Path.cwd(), self))
+        given = self.model_fields_set - {"paper", "out", "jobs", "ray"}
+        values = anywhere.model_dump(mode="json", include=given, exclude_none=True)
+        return {name: value for name, value in values.items() if value != {}}
+
+    def names_a_file(self) -> bool:
+        """Whether `task` is a table's path or address, and no task."""
+        if self.task is None or self.task in TASKS.all():
+            return False
+        return self.task.startswith(_HUB) or Path(self.task).suffix not in ("", *_YAML)
+
     def resolve_task(self) -> tuple[Task, Path | pd.DataFrame | None]:
-        shared = {"label", "positive", "time", "amount", "drop", "personal", "base_rate"}
-        changes = self.model_dump(include=shared, exclude_none=True)
+        changes = self.model_dump(include=_TASK_KEYS, exclude_none=True)
+        given = {"kind": self.split, "folds": self.folds}
+        changes["split"] = {key: value for key, value in given.items() if value}
         if self.entity:
             changes["accounts"] = self.entity
-        if self.split:
-            changes["split"] = {"kind": self.split}
-        if self.task and (self.task in TASKS.all() or Path(self.task).suffix in ("", *_YAML)):
-            return load_task(self.task, changes), self.data
-        if (self.task is None) == (self.data is None):
+        changes["scores"] = list(
+            dict.fromkeys(m[7:] for m in self.method if m.startswith("column:"))
+        )
+        task, on_hub = self.task, str(self.task).startswith(_HUB)
+        if task and not self.names_a_file():
+            return load_task(task, changes), self.data
+        if (task is None) == (self.data is None):
             raise InputError("Name either a task, or one table with its --label.")
         if not self.label:
-            raise InputError(f"Name the label column of {self.task or 'the table'} with --label.")
-        own = {
-            "name": Path(self.task).name.partition(".")[0] if self.task else "table",
-            "split": {"kind": "time" if self.time else "stratified"},
+            raise InputError(f"Name the label column of {task or 'the table'} with --label.")
+        own: dict[str, Any] = {
+            "name": Path(task).name.partition(".")[0] if task else "table",
+            "split": {"kind": "time" if self.time else "stratified", "folds": "auto"},
         }
-        return validate(Task, merged(own, changes), "The options"), Path(
-            self.task
-        ) if self.task else self.data
+        if task:
+            own["source"] = {"hub": task.removeprefix(_HUB)} if on_hub else {"path": task}
+        return validate(Task, merged(own, changes), "The options"), self.data
 
 
 def make_request(task: str | Path | pd.DataFrame, options: dict[str, Any]) -> Request:
@@ -161,7 +211,8 @@ def _paths_from(folder: Path, request: Request) -> dict[str, Any]:
     """Paths in an experiment file start from its folder."""
 
     def beside(name: str) -> str:
-        return str(folder / name) if (folder / name).exists() else name
+        path = folder / name  # a folder is a model, never a task or a template
+        return str(path) if path.is_file() or (path / "config.json").is_file() else name
 
     return {
         "task": request.task and beside(request.task),

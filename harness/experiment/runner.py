@@ -1,42 +1,95 @@
 """Running a plan. Only this process writes the store."""
 
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from dataclasses import replace
+from collections import deque
+from contextlib import closing
+from statistics import fmean
 
 from harness.engines.backends import EngineSpec
 from harness.engines.base import Engine
-from harness.errors import CellError, InputError, first_line
+from harness.errors import InputError
 from harness.experiment.bench import Bench
-from harness.experiment.job import execute, execute_whole, through_views
+from harness.experiment.job import failure_reason, outcomes
 from harness.experiment.plan import Plan, Work
 from harness.experiment.progress import Meter, say
-from harness.process import Helper
+from harness.experiment.recording import fail, record
+from harness.experiment.spread.pools import Processes
+from harness.experiment.spread.schedule import needs_of, spread
+from harness.methods.step import installed_version
+from harness.process import Apart, cores
 from harness.store.disk import StoreError
-from harness.store.records import Fit
+from harness.store.records import Run
+
+_SECONDS_WORTH_SPREADING = 15
+_LIBRARIES = (
+    "tabular-harness",
+    "torch",
+    "transformers",
+    "vllm",
+    "scikit-learn",
+    "lightgbm",
+    "xgboost",
+    "stable-baselines3",
+    "torch-geometric",
+)
 
 
 def run_plan(plan: Plan) -> None:
     """Call it while `plan.bench.writing()`."""
     bench, store, left = plan.bench, plan.store, plan.measure()
     say_size(plan, left)
-    if outdated := store.announce(bench.task.name, bench.record, bench.split.test, plan.entries):
+    if bench.record.amounts:
+        store.put_amounts(bench.record, bench.fraud_amounts())
+    versions = {name: version for name in _LIBRARIES if (version := installed_version(name))}
+    run = Run(request=bench.request.as_experiment(), versions=versions)
+    if outdated := store.announce(bench.task.name, bench.record, bench.test, plan.entries, run):
         say(
             f"{outdated} earlier cells in {store.folder} had other data, templates, models or"
             " rewards and leave its table. Their scores are kept for the command that made them."
         )
-    with (
-        closing(bench.engines),
-        closing(Helper("tree")) as trees,
-        Meter(sum(work.effort for work in left)) as meter,
-    ):
+    with closing(bench.engines), Meter(sum(work.effort for work in left)) as meter:
         watch(bench, meter)
-        for work in left:
+        if plan.cluster:
+            spread(plan, left, plan.cluster, meter)
+        elif (jobs := bench.request.jobs or 1) > 1:
+            spread(plan, left, Processes(jobs), meter)
+        else:
+            _run_here(plan, left, meter)
+
+
+def _run_here(plan: Plan, left: list[Work], meter: Meter) -> None:
+    """Cells that use one core move to more processes, once that looks worth starting them."""
+    narrow = deque(work for work in left if not needs_of(plan, work).wide)
+    may_spread, taken = plan.bench.request.jobs is None and cores() > 1, []
+    with closing(Apart("tree")) as trees:
+        while narrow:
+            taken.append(_run_cell(plan, narrow.popleft(), trees, meter))
+            if (
+                may_spread
+                and len(narrow) > 1
+                and fmean(taken) * len(narrow) > _SECONDS_WORTH_SPREADING
+            ):
+                spread(plan, list(narrow), Processes(cores()), meter)
+                break
+        for work in (work for work in left if needs_of(plan, work).wide):
             if work.cell.engine and not work.cell.learner().apart:
                 trees.close()  # its memory is free for the model
-            with _failure_recorded(plan, work):
-                meter.begin(work.label)
-                _run_cell(plan, work, trees, meter)
+            _run_cell(plan, work, trees, meter)
+
+
+def _run_cell(plan: Plan, work: Work, trees: Apart, meter: Meter) -> float:
+    """Returns the seconds that it took, without start-up."""
+    if work.entries[0].problem:  # another of its folds has failed
+        return 0
+    meter.begin(work.label)
+    try:
+        job, store = plan.bench.job(work.cell, plan.missing_rows(work)), plan.store
+        results = outcomes(job, store.scores(work.key), store.fit(work.key) is not None, trees)
+        return record(plan, work, results, meter)
+    except (InputError, StoreError):
+        raise
+    except Exception as error:  # whatever a library raises, the other cells go on
+        fail(plan, work, failure_reason(error))
+        return 0
 
 
 def watch(bench: Bench, meter: Meter) -> None:
@@ -53,24 +106,6 @@ def watch(bench: Bench, meter: Meter) -> None:
     bench.engines.on_start, bench.report = started, meter.report
 
 
-@contextmanager
-def _failure_recorded(plan: Plan, work: Work) -> Iterator[None]:
-    try:
-        yield
-    except (InputError, StoreError):
-        raise
-    except Exception as error:  # whatever a library raises, the other cells go on
-        reason = failure_reason(error)
-        say(f"Failed: {work.label}: {reason}")
-        work.fail(reason)
-        plan.store.update(work.entries)
-
-
-def failure_reason(error: Exception) -> str:
-    kind = "" if isinstance(error, CellError) else f"{type(error).__name__}: "
-    return kind + first_line(error)
-
-
 def say_size(plan: Plan, left: list[Work]) -> None:
     say("\n".join(plan.bench.describe()))
     if any(work.cell.engine for work in left) and (masked := plan.bench.mask.columns):
@@ -82,31 +117,12 @@ def say_size(plan: Plan, left: list[Work]) -> None:
             say(f"At all, {method} is {sampling}. --train-rows changes that.")
     amounts = ["nothing to run"]
     if left:
-        amounts = [f"{len(left)} to run", f"{sum(work.rows for work in left):,} rows to score"]
+        amounts = [
+            f"{len({work.entries[0].key for work in left})} to run",
+            f"{sum(work.rows for work in left):,} rows to score",
+        ]
     if tokens := sum(work.computed_tokens for work in left):
         amounts.append(f"about {tokens:,} tokens")
     if failed := sum(entry.problem == "failed" for entry in plan.entries):
         amounts.append(f"{failed} cannot run")
     say(f"{len(plan.entries)} cells: {', '.join(amounts)}.")
-
-
-def _run_cell(plan: Plan, work: Work, trees: Helper, meter: Meter) -> None:
-    store = plan.store
-    fit = store.fit(work.key)
-    job = plan.bench.job(work.cell)
-    if fit:
-        job = replace(
-            job, test=job.test.drop(store.finished_rows(work.key, fit).index, errors="ignore")
-        )
-    given = through_views(job), store.scores(work.key), fit is not None
-    # torch and the tree libraries each bring an OpenMP; on macOS the two crash together.
-    results = trees.call(execute_whole, *given) if job.learner.apart else execute(*given)
-    with store.scoring(work.key) as add:
-        for result in results:
-            if isinstance(result, Fit):
-                recipe, own = plan.bench.made_from(work.cell)
-                fit = result.model_copy(update={"made_from": recipe | own})
-                store.put_fit(work.key, fit)
-            else:
-                add(result)
-                meter.advance(work.effort * len(result) / work.rows / (fit.members if fit else 1))

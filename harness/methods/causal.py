@@ -3,19 +3,20 @@
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from harness.data.table import Labels, Rows
+from harness.data.table import Labels, Places, Rows
 from harness.data.task import LabelWords
 from harness.engines.base import Engine, Prompt
 from harness.engines.models import load_tokenizer
 from harness.methods.reader import Reader, ReaderSettings, Size
-from harness.methods.step import Context
+from harness.methods.step import Context, Labelled
 from harness.prompts.prompter import Prompter, Style
-from harness.prompts.selection import Places
 from harness.prompts.tokens import Tokens
 from harness.store.cache import Outputs
+from harness.store.state import State
 
 
 class CausalSettings(ReaderSettings):
@@ -32,14 +33,34 @@ class CausalReader(Reader):
 
     def prepare(self, rows: Rows, labels: Labels, context: Context) -> None:
         super().prepare(rows, labels, context)
+        if self.settings.style != "plain" and not self._tokens.tokenizer.chat_template:
+            self.notes.append("the model has no chat template, so turns are a plain transcript")
+        self._sample = context.unlabelled.iloc[:: max(1, len(context.unlabelled) // 16)]
+
+    def save(self, context: Context) -> State:
+        return super().save(context) | {"sample": self._shown(self._sample)}
+
+    def load(self, state: State, context: Context) -> None:
+        super().load(state, context)
+        self._sample = state["sample"]
+        self._training = Labelled(self._sample[:0], np.zeros(0, np.int8))
+
+    def _open(self, keys: list[str], training: Any, context: Context) -> None:
+        super()._open(keys, training, context)
         words = self.settings.labels or self._wording.labels
         self._wording = replace(self._wording, labels=words, style=self.settings.style)
         with context.cache.cost.start_up():
             self._tokens = Tokens(load_tokenizer(self.engine.model))
             self._limit = self.engine.context_length()
-        if self.settings.style != "plain" and not self._tokens.tokenizer.chat_template:
-            self.notes.append("the model has no chat template, so turns are a plain transcript")
-        self._sample = context.unlabelled.iloc[:: max(1, len(context.unlabelled) // 16)]
+
+    def _shown(self, rows: Rows) -> Rows:
+        """Only what a prompt may show of these rows. Their categories list all rows' values."""
+        rows = rows[[column.key for column in self._wording.columns]]
+        words = rows.select_dtypes("category")
+        return rows.assign(**{str(key): words[key].cat.remove_unused_categories() for key in words})
+
+    @abstractmethod
+    def prompter(self, row: Rows, member: int) -> Prompter: ...
 
     @abstractmethod
     def prompts(self, rows: Rows, member: int = 0) -> list[Prompt]: ...

@@ -59,7 +59,7 @@ def _reads_text(step: Step) -> bool:
 
 
 def _joined(parts: list[Rows]) -> Rows:
-    """A column's label is its view's number, then its own."""
-    labels = [(at, column) for at, part in enumerate(parts) for column in range(part.shape[1])]
+    """A column's label is its view's number, then its own name."""
+    labels = [(at, str(name)) for at, part in enumerate(parts) for name in part.columns]
     matrix = np.hstack(parts) if len(parts) > 1 else parts[0].to_numpy()
     return pd.DataFrame(matrix, parts[0].index, pd.MultiIndex.from_tuples(labels), copy=False)

@@ -5,21 +5,23 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
+from uuid import uuid4
 
 import numpy as np
 from pydantic import Field
 
 from harness.data.table import Labels, Rows
 from harness.data.task import Task
-from harness.engines.backends import Dtype, EngineSpec, choose_engine
-from harness.errors import CellError
+from harness.engines.backends import ELSEWHERE, Dtype, EngineSpec, choose_engine
+from harness.errors import TooLongError
 from harness.files import Strict
 from harness.methods.step import Context, Labelled, Learner, Scores
-from harness.prompts.cells import describe_columns
+from harness.prompts.cells import describe_columns, facts_of
 from harness.prompts.prompter import Wording
 from harness.prompts.selection import informative_columns
 from harness.prompts.template import Template
 from harness.store.cache import Outputs
+from harness.store.state import State
 
 _ROWS_AT_ONCE = 4096  # bounds the memory that text and token ids take
 _GPU_ROWS = 25  # for each that a CPU gets
@@ -60,7 +62,11 @@ class Reader(Learner):
 
     @classmethod
     def choose_engine(cls, settings: Any, options: dict[str, Any]) -> EngineSpec:
-        device = {key: value for key, value in options.items() if key == "device"}
+        device = {
+            key: value
+            for key, value in options.items()
+            if key in ("device", "trust_remote_code", ELSEWHERE)
+        }
         return choose_engine(settings.model, "transformers", settings.dtype, None, device)
 
     def identity(self, task: Task) -> Any:
@@ -80,16 +86,29 @@ class Reader(Learner):
         """All of fitting that needs no weights."""
         self.notes = []
         self._training = Labelled(rows, labels)
-        self._wording = self._choose_wording(context)
+        self._open(self._choose_columns(context), context.unlabelled, context)
         seen = [self._training, context.validation or self._training]
         digest = hashlib.sha256(b"|".join(p.rows.index.to_numpy().tobytes() for p in seen))
         digest.update(b"|".join(part.labels.tobytes() for part in seen))
         seed = context.seed if self.uses_seed("all" if context.validation else len(rows)) else None
         name = type(self).__name__
-        self.key = [name, self.version, self.identity(context.task), digest.hexdigest(), seed]
+        self.key: list[Any] = [
+            name,
+            self.version,
+            self.identity(context.task),
+            digest.hexdigest(),
+            seed,
+        ]
 
     def fit(self, rows: Rows, labels: Labels, context: Context) -> None:
         self.prepare(rows, labels, context)
+
+    def save(self, context: Context) -> State:
+        return {"columns": facts_of(self._wording.columns)}
+
+    def load(self, state: State, context: Context) -> None:
+        self._open(list(state["columns"]), state["columns"], context)
+        self.key = [uuid4().hex]
 
     def forget(self, context: Context) -> None:
         """Free what is stored for scoring further rows."""
@@ -108,7 +127,7 @@ class Reader(Learner):
 
     def check_length(self, needed: int, what: str = "A prompt") -> None:
         if not self.fits(needed):
-            raise CellError(
+            raise TooLongError(
                 f"{what} needs {needed:,} tokens, and {self.settings.model} holds {self._limit:,}."
                 f" Use {self._other_way()}--columns N, a shorter template or a model with a longer"
                 " context."
@@ -140,7 +159,14 @@ class Reader(Learner):
 
         return context.cache.by_row([self.key, what], rows, in_blocks)
 
-    def _choose_wording(self, context: Context) -> Wording:
+    def _open(self, keys: list[str], training: Any, context: Context) -> None:
+        """Get ready to turn rows with these columns into tokens."""
+        task, columns = context.task, describe_columns(context.task, keys, training)
+        self._wording = Wording(
+            self.template, task, columns, task.label_words, self.settings.digits
+        )
+
+    def _choose_columns(self, context: Context) -> list[str]:
         settings, task = self.settings, context.task
         rows, labels = self._training
         keys = list(rows.columns)
@@ -157,5 +183,4 @@ class Reader(Learner):
             self.notes.append(
                 f"the narrative's sentences on '{unknown[0]}', which is no feature, are left out"
             )
-        columns = describe_columns(task, keys, context.unlabelled)
-        return Wording(self.template, task, columns, task.label_words, settings.digits)
+        return keys

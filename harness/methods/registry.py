@@ -1,10 +1,26 @@
 """The names of the learners and views."""
 
+from collections import ChainMap
+from collections.abc import Mapping
+from typing import Any
+
 from harness.errors import InputError, suggest
-from harness.methods.learners import agents, bandits, constant, encoder, llm, lora, trees
+from harness.methods.learners import (
+    agents,
+    bandits,
+    classical,
+    column,
+    constant,
+    encoder,
+    gcn,
+    llm,
+    lora,
+    rdqn,
+    trees,
+)
 from harness.methods.reader import Reader
-from harness.methods.step import Learner, View
-from harness.methods.views import embeddings, logits, raw
+from harness.methods.step import Learner, Step, View
+from harness.methods.views import embeddings, logits, neighbours, raw, selections
 
 LEARNERS: dict[str, type[Learner]] = {
     "llm": llm.PromptedLlm,
@@ -13,12 +29,22 @@ LEARNERS: dict[str, type[Learner]] = {
     "random-forest": trees.RandomForest,
     "xgboost": trees.XGBoost,
     "lightgbm": trees.LightGbm,
+    "logistic": classical.Logistic,
+    "naive-bayes": classical.NaiveBayes,
+    "knn": classical.Knn,
+    "svm": classical.Svm,
+    "decision-tree": classical.DecisionTree,
+    "mlp": classical.Mlp,
     "dqn": agents.Dqn,
     "a2c": agents.A2c,
     "ppo": agents.Ppo,
     "linucb": bandits.LinUcb,
     "lints": bandits.LinThompson,
     "epsilon-greedy": bandits.EpsilonGreedy,
+    "rdqn": rdqn.Rdqn,
+    "gcn": gcn.Gcn,
+    "gcn-dqn": gcn.GcnDqn,
+    "column": column.ColumnScore,
     "pass-everything": constant.PassEverything,
 }
 VIEWS: dict[str, type[View]] = {
@@ -27,12 +53,23 @@ VIEWS: dict[str, type[View]] = {
     "llm-embedding": embeddings.LlmEmbedding,
     "encoder-logits": logits.EncoderLogits,
     "encoder-embedding": embeddings.EncoderEmbedding,
+    "neighbours": neighbours.NeighbourAggregates,
+    "rough-set": selections.RoughSet,
+    "chi2": selections.ChiSquared,
+    "pearson": selections.Pearson,
+    "forward": selections.Forward,
+    "rfe": selections.Elimination,
 }
+STEPS: Mapping[str, type[Step]] = ChainMap[str, Any](LEARNERS, VIEWS)
 
 
 def parse_method(method: str) -> tuple[str, tuple[str, ...]]:
     """`LEARNER` or `LEARNER:VIEW+VIEW`. A learner that reads text has no views."""
     learner, _, listed = method.partition(":")
+    if learner == "column":
+        if not listed:
+            raise InputError("Name the column that holds the scores, as in -m column:risk.")
+        return learner, (listed,)
     if learner not in LEARNERS:
         raise InputError(f"There is no method '{learner}'. {suggest(learner, LEARNERS)}")
     if issubclass(LEARNERS[learner], Reader):

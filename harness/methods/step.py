@@ -2,19 +2,24 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from importlib import metadata
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from harness.data.history import History
 from harness.data.split import Count
 from harness.data.table import Labels, RowIds, Rows
 from harness.data.task import Task
 from harness.engines.backends import Engines
 from harness.files import Strict
 from harness.store.cache import Cache
+from harness.store.state import State
+
+_ROWS_AT_ONCE = 16_384
 
 
 class Labelled(NamedTuple):
@@ -40,6 +45,11 @@ class Context:
     cache: Cache
     report: Callable[[str], None] = unheard
     known_amounts: pd.Series | None = None  # by row id, for a learner that is paid in money
+    history: History | None = None  # for a step that needs it
+    see: Callable[[Rows], Rows] | None = None  # a learner's views, for rows from the history
+
+    def with_validation(self, validation: Labelled | None) -> "Context":
+        return replace(self, validation=validation)
 
     def amounts(self, rows: Rows) -> NDArray[np.float64]:
         assert self.known_amounts is not None
@@ -54,15 +64,45 @@ class Scores(NamedTuple):
     tokens: NDArray[np.int64] | int = 0
 
 
+def in_blocks(rows: Rows, score: Callable[[Rows], Any]) -> Scores:
+    starts = range(0, len(rows), _ROWS_AT_ONCE)
+    parts = [score(rows.iloc[start : start + _ROWS_AT_ONCE]) for start in starts]
+    return Scores(rows.index.to_numpy(), np.concatenate(parts, dtype=np.float64))
+
+
+def installed_version(distribution: str) -> str:
+    """Read without importing the library, which must stay out of the process that has torch."""
+    names = (distribution, f"{distribution}-cpu")
+    return next((d.version for name in names for d in metadata.distributions(name=name)), "")
+
+
 class Step:
+    Settings: ClassVar[type[Strict]] = Strict
     version: ClassVar[int] = 1  # raise it when the same settings would give other results
     slow: ClassVar[bool] = False  # by default a cell with a slow step scores a sample of test rows
+    kept: ClassVar[tuple[str, ...]] = ()  # the attributes that `fit` sets and `apply` reads
 
-    def __init__(self) -> None:
+    def __init__(self, settings: Any = None) -> None:
+        self.settings: Any = settings or self.Settings()
         self.notes: list[str] = []
 
     def identity(self, task: Task) -> Any:
         """As JSON, all that can change the results, apart from the rows and the seed."""
+        return self.settings.model_dump(mode="json")
+
+    def save(self, context: Context) -> State:
+        """Plain values, arrays, DataFrames, scikit-learn estimators and blobs."""
+        return {name: getattr(self, name) for name in self.kept}
+
+    def load(self, state: State, context: Context) -> None:
+        """In place of `fit`."""
+        vars(self).update({name: state[name] for name in self.kept})
+
+    def check(self, task: Task) -> None:
+        """Refuse a task that lacks what the step needs, before anything runs."""
+
+    def needs_history(self) -> bool:
+        return False
 
     def uses_seed(self, shots: Count) -> bool:
         return True
@@ -90,21 +130,18 @@ class View(Step, ABC):
 
 
 class Learner(Step, ABC):
-    Settings: ClassVar[type[Strict]] = Strict
     needs_labels: ClassVar[bool] = True
     decides: ClassVar[bool] = False  # its score is no log-odds: it flags above zero
+    own_scale: ClassVar[bool] = False  # its score is no log-odds, and no fit changes it
     apart: ClassVar[bool] = False  # its library cannot share a process with torch
     members = 1  # after `fit`: how many scores a row gets, whose mean is its score
 
-    def __init__(self, settings: Any) -> None:
-        super().__init__()
-        self.settings = settings
+    def __init__(self, settings: Any = None) -> None:
+        super().__init__(settings)
         self.curves: dict[str, list[float | None]] = {}  # of its training, for the store
+        self.member_notes: list[str] = []
 
-    def identity(self, task: Task) -> Any:
-        return self.settings.model_dump(mode="json")
-
-    def load(self, context: Context) -> None:
+    def start(self) -> None:
         """Start-up, which is not part of the cost of a row."""
 
     @abstractmethod

@@ -10,6 +10,7 @@ from harness.data.table import Labels, Rows
 from harness.errors import CellError
 from harness.methods.reader import Reader
 from harness.methods.step import Context
+from harness.store.state import Blob, State
 
 if TYPE_CHECKING:
     from harness.algorithms.tuning import Lesson, Weights
@@ -23,6 +24,8 @@ class Record(BaseModel):
 
 
 class Tuned(Reader):
+    _scorer: Any
+
     def prepare(self, rows: Rows, labels: Labels, context: Context) -> None:
         if len(np.unique(labels)) < 2:
             raise CellError("Tuning needs a row of each class. Use more shots.")
@@ -33,7 +36,7 @@ class Tuned(Reader):
         self._record = context.cache.slot(self.key, "model.json").parsed(Record.model_validate_json)
         if self._record:
             self.tuning_passes = 0
-        self._scorer: Any = None
+        self._scorer = None
 
     def fit(self, rows: Rows, labels: Labels, context: Context) -> None:
         self.prepare(rows, labels, context)
@@ -42,6 +45,15 @@ class Tuned(Reader):
         record = record or self._tune(context)
         if record.best_epoch < record.epochs:
             self.notes.append("stopped early")
+
+    def save(self, context: Context) -> State:
+        weights = context.cache.slot(self.key, "weights.safetensors").read() or b""
+        return super().save(context) | {"weights": Blob("safetensors", weights)}
+
+    def load(self, state: State, context: Context) -> None:
+        super().load(state, context)
+        context.cache.slot(self.key, "weights.safetensors").write(state["weights"].content)
+        self._scorer = None
 
     def forget(self, context: Context) -> None:
         context.cache.slot(self.key, "weights.safetensors").clear()

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from harness.data.history import Floats
 from harness.data.task import Rewards
-from harness.metrics.decisions import Floats
 from harness.metrics.intervals import Estimate, binomial_bounds, over_seeds
 from harness.metrics.sample import Sample, ratio
 
@@ -79,8 +79,7 @@ def of_decisions(name: str, sample: Sample, rewards: Rewards) -> Estimate:
     values = metric(recall, false_rate)
     corners = np.array([metric(r, f) for r in recalls for f in false_rates])
     if name in ON_PRECISION and (shortfall := sample.shortfall(sample.precision_drop)):
-        bounds = over_seeds(values, corners.min(0), corners.max(0), limits)
-        return bounds._replace(value=None, status="bound", note=shortfall)
+        return over_seeds(values, corners.min(0), corners.max(0), limits).bound(shortfall)
 
     moves = (
         np.array(
@@ -90,9 +89,17 @@ def of_decisions(name: str, sample: Sample, rewards: Rewards) -> Estimate:
     )
     lows = values - np.hypot(*moves.min(1).clip(max=0))
     highs = values + np.hypot(*moves.max(1).clip(min=0))
-    estimate = over_seeds(
-        values, np.maximum(lows, corners.min(0)), np.minimum(highs, corners.max(0)), limits
-    )
+
+    def influences() -> tuple[Floats, Floats]:
+        slopes = (
+            np.diff(moves, axis=1)[:, 0]
+            / np.diff([recalls, false_rates], axis=1)[:, 0]
+            / len(values)
+        )
+        return slopes[1] @ sample.flagged.legitimate, slopes[0] @ sample.flagged.fraud
+
+    lows, highs = np.maximum(lows, corners.min(0)), np.minimum(highs, corners.max(0))
+    estimate = over_seeds(values, lows, highs, limits, influences)
     silent = int((sample.caught + sample.false_alarms == 0).sum())
     return estimate._replace(
         note=f"flags no row in {silent} of {len(values)} seeds" if silent else ""

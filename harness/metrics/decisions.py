@@ -5,11 +5,10 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from harness.data.history import Floats
 from harness.data.table import Labels
 from harness.data.task import Rewards
 from harness.store.records import Fit
-
-Floats = NDArray[np.float64]
 
 
 def logit(probability: float) -> float:
@@ -31,9 +30,12 @@ def _log_odds(scores: Floats, fit: Fit, base_rate: float) -> Floats:
 
 
 def decide(scores: Floats, fit: Fit, base_rate: float, rewards: Rewards) -> NDArray[np.bool_]:
-    if fit.decides:
-        return scores > 0
-    return _log_odds(scores, fit, base_rate) > logit(threshold(rewards))
+    return margins(scores, fit, base_rate, rewards) > 0
+
+
+def margins(scores: Floats, fit: Fit, base_rate: float, rewards: Rewards) -> Floats:
+    """Above zero where a row is flagged."""
+    return scores if fit.decides else _log_odds(scores, fit, base_rate) - logit(threshold(rewards))
 
 
 def calibrate(scores: Floats, labels: Labels) -> tuple[float, float]:

@@ -1,14 +1,18 @@
 """95% intervals for a mean over seeds, from the uncertainty over test rows and that over seeds."""
 
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from harness.metrics.decisions import Floats
+from harness.data.history import Floats
 
 TAIL = 0.025
+
+# Each legitimate row's and each fraud's influence on the mean, and each seed's value.
+Sources = tuple[Floats, Floats, Floats]
 
 
 class Estimate(NamedTuple):
@@ -17,6 +21,11 @@ class Estimate(NamedTuple):
     high: float | None
     status: str = "ok"
     note: str = ""
+    sources: Callable[[], Sources] | None = None  # of its uncertainty, for a paired comparison
+
+    def bound(self, note: str) -> "Estimate":
+        """If there is a note of why the rows support no figure."""
+        return self._replace(value=None, status="bound", note=note) if note else self
 
 
 def binomial_bounds(successes: ArrayLike, trials: int) -> tuple[Floats, Floats]:
@@ -27,36 +36,45 @@ def binomial_bounds(successes: ArrayLike, trials: int) -> tuple[Floats, Floats]:
     return low[places], high[places]
 
 
-def seed_variance(values: Floats) -> float:
+def variance_of_mean(values: Floats) -> float:
     return float(values.var(ddof=1) / len(values)) if len(values) > 1 else 0.0
 
 
+def total_variance(sources: Iterable[Floats]) -> tuple[float, float]:
+    """The variances add up. Also returns Satterthwaite's degrees of freedom."""
+    parts = [(variance_of_mean(sample), len(sample) - 1) for sample in sources]
+    if (variance := sum(part for part, _ in parts)) < 1e-24:
+        return 0.0, np.inf
+    return variance, variance**2 / sum(part**2 / max(1, degrees) for part, degrees in parts)
+
+
 def over_seeds(
-    values: Floats, lows: Floats, highs: Floats, limits: tuple[float, float] = (0, 1)
+    values: Floats,
+    lows: Floats,
+    highs: Floats,
+    limits: tuple[float, float] = (0, 1),
+    influences: Callable[[], tuple[Floats, Floats]] | None = None,
 ) -> Estimate:
     """Each seed's interval over rows, widened by Student's t over the seeds' values."""
     mean = float(values.mean())
-    margin = special.stdtrit(max(1, len(values) - 1), 1 - TAIL) * seed_variance(values) ** 0.5
+    margin = special.stdtrit(max(1, len(values) - 1), 1 - TAIL) * variance_of_mean(values) ** 0.5
     low, high = (
         mean - np.hypot(mean - lows.mean(), margin),
         mean + np.hypot(highs.mean() - mean, margin),
     )
-    return Estimate(mean, max(limits[0], float(low)), min(limits[1], float(high)))
+    sources = None if influences is None else lambda: (*influences(), values)
+    return Estimate(mean, max(limits[0], float(low)), min(limits[1], float(high)), sources=sources)
 
 
 def on_logit_scale(values: Floats, influences: tuple[Floats, Floats]) -> Estimate:
-    """For a metric in [0, 1], given each legitimate row's and each fraud's influence on its mean.
-
-    The variances add up, with Satterthwaite's degrees of freedom.
-    """
-    mean, fewest = float(values.mean()), min(map(len, influences))
-    parts = [(seed_variance(sample), len(sample) - 1) for sample in (*influences, values)]
-    variance = sum(part for part, _ in parts)
-    # Even perfect separation leaves room for a share of a class that was never drawn.
-    unseen = 1 - TAIL ** (1 / fewest)
-    if variance < 1e-24 or not 0 < mean < 1:
-        return Estimate(mean, mean * (1 - unseen), mean + (1 - mean) * unseen)
-    freedom = variance**2 / sum(part**2 / max(1, degrees) for part, degrees in parts)
-    margin = special.stdtrit(freedom, 1 - TAIL) * variance**0.5 / (mean * (1 - mean))
-    low, high = special.expit(special.logit(mean) + np.array([-margin, margin]))
-    return Estimate(mean, float(low), float(high))
+    """For a metric in [0, 1]."""
+    mean, sources = float(values.mean()), (*influences, values)
+    variance, freedom = total_variance(sources)
+    if not variance or not 0 < mean < 1:
+        # Even perfect separation leaves room for a share of a class that was never drawn.
+        unseen = 1 - TAIL ** (1 / min(map(len, influences)))
+        low, high = mean * (1 - unseen), mean + (1 - mean) * unseen
+    else:
+        margin = special.stdtrit(freedom, 1 - TAIL) * variance**0.5 / (mean * (1 - mean))
+        low, high = special.expit(special.logit(mean) + np.array([-margin, margin]))
+    return Estimate(mean, float(low), float(high), sources=lambda: sources)

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import special
 
-from harness.metrics.decisions import Floats
+from harness.data.history import Floats
 from harness.metrics.intervals import TAIL, Estimate, binomial_bounds, on_logit_scale, over_seeds
 from harness.metrics.sample import Sample
 
@@ -14,19 +14,19 @@ _ROWS_FOR_FALSE_RATE = 300
 def roc_auc(sample: Sample) -> Estimate:
     """With DeLong's variance."""
     beaten, beats = [], []
-    for legitimate, ordered, fraud in zip(
-        sample.legitimate, sample.sorted_legitimate, sample.fraud, strict=True
+    for legitimate, fraud, ordered, ordered_fraud in zip(
+        *sample.scores, *sample.ordered, strict=True
     ):
         beats.append(_share_below(ordered, fraud))
-        beaten.append(1 - _share_below(np.sort(fraud), legitimate))
+        beaten.append(1 - _share_below(ordered_fraud, legitimate))
     return on_logit_scale(np.mean(beats, 1), (np.mean(beaten, 0), np.mean(beats, 0)))
 
 
 def average_precision(sample: Sample) -> Estimate:
     legitimate_rows, frauds = sample.sizes
-    cuts = np.sort(sample.fraud)
+    cuts = sample.ordered.fraud
     caught = np.array([frauds - cut.searchsorted(cut) for cut in cuts])
-    alarms = legitimate_rows - np.array(list(map(np.searchsorted, sample.sorted_legitimate, cuts)))
+    alarms = legitimate_rows - np.array(list(map(np.searchsorted, sample.ordered.legitimate, cuts)))
     recall, false_rate = caught / frauds, alarms / legitimate_rows
     precision = sample.precision(recall, false_rate)
     values = precision.mean(1)
@@ -40,16 +40,16 @@ def average_precision(sample: Sample) -> Estimate:
         false_rates = binomial_bounds(alarms, legitimate_rows)
         lows = sample.precision(recalls[0], false_rates[1]).mean(1)
         highs = sample.precision(recalls[1], false_rates[0]).mean(1)
-        return over_seeds(values, lows, highs)._replace(value=None, status="bound", note=shortfall)
+        return over_seeds(values, lows, highs).bound(shortfall)
 
     # A row moves the precision at every cut that lies at or below its score.
     by_recall = precision * (1 - precision) / recall
     by_false_rate = -(precision**2) * (1 - sample.rate) / (sample.rate * recall)
     of_legitimate, of_fraud = [], []
     for seed, cut in enumerate(cuts):
-        reached = cut.searchsorted(sample.legitimate[seed], "right")
+        reached = cut.searchsorted(sample.scores.legitimate[seed], "right")
         of_legitimate.append(np.append(0, by_false_rate[seed].cumsum())[reached] / frauds)
-        own = cut.searchsorted(sample.fraud[seed], "right") - 1
+        own = cut.searchsorted(sample.scores.fraud[seed], "right") - 1
         of_fraud.append(precision[seed, own] + by_recall[seed].cumsum()[own] / frauds)
     return on_logit_scale(values, (np.mean(of_legitimate, 0), np.mean(of_fraud, 0)))
 
@@ -59,9 +59,9 @@ def recall_at_1pct_fpr(sample: Sample) -> Estimate:
 
     def caught(false_alarms: int) -> Floats:
         if not 0 <= false_alarms < legitimate_rows:
-            return np.full(len(sample.fraud), 0.0 if false_alarms < 0 else frauds)
-        cut = sample.sorted_legitimate[:, [-1 - false_alarms]]
-        return np.asarray((sample.fraud > cut).sum(1), np.float64)
+            return np.full(len(sample.scores.fraud), 0.0 if false_alarms < 0 else frauds)
+        cut = sample.ordered.legitimate[:, [-1 - false_alarms]]
+        return np.asarray((sample.scores.fraud > cut).sum(1), np.float64)
 
     # How many of these rows a cut with a true rate of 1% may flag.
     chance = special.bdtr(
@@ -75,11 +75,18 @@ def recall_at_1pct_fpr(sample: Sample) -> Estimate:
     if legitimate_rows < _ROWS_FOR_FALSE_RATE:
         highs = binomial_bounds(caught(most), frauds)[1]
         note = f"needs {_ROWS_FOR_FALSE_RATE} legitimate test rows"
-        return over_seeds(values, 0 * values, highs)._replace(value=None, status="bound", note=note)
+        return over_seeds(values, 0 * values, highs).bound(note)
     low, high = binomial_bounds(found, frauds)
     lows = values - np.hypot(values - low, values - caught(max(0, fewest - 1)) / frauds)
     highs = values + np.hypot(high - values, caught(most) / frauds - values)
-    return over_seeds(values, lows, highs)
+
+    def influences() -> tuple[Floats, Floats]:
+        cut = sample.ordered.legitimate[:, [-1 - int(_FALSE_RATE * legitimate_rows)]]
+        slope = np.mean(caught(most) - caught(max(0, fewest - 1))) / frauds / (most - fewest + 1)
+        alarms, found = ((own > cut).mean(0) for own in sample.scores)
+        return -slope * legitimate_rows * alarms, found
+
+    return over_seeds(values, lows, highs, influences=influences)
 
 
 def _share_below(ordered: Floats, scores: Floats) -> Floats:

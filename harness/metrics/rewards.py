@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from harness.data.history import Floats
 from harness.data.table import Labels
 from harness.data.task import Rewards
-from harness.metrics.decisions import Floats
 
 PASS, FLAG = 0, 1
 

@@ -1,35 +1,63 @@
 """The scored test rows of one line of a table, over its seeds."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.metrics.decisions import Floats
+from harness.data.history import Floats
 
 LARGEST_DROP = 0.05
+
+
+class ByClass(NamedTuple):
+    """Each as (seeds, rows)."""
+
+    legitimate: NDArray[Any]
+    fraud: NDArray[Any]
+
+    def of_seeds(self, seeds: list[int]) -> "ByClass":
+        return ByClass(self.legitimate[seeds], self.fraud[seeds])
 
 
 @dataclass(frozen=True)
 class Sample:
     """Rows of a class weigh the same, so every weighted metric needs only `rate`."""
 
-    legitimate: Floats  # scores, as (seeds, rows)
-    fraud: Floats
-    false_alarms: NDArray[np.int64]  # counts, a seed each
-    caught: NDArray[np.int64]
+    scores: ByClass
+    flagged: ByClass
     rate: float  # the weighted share of fraud
     legitimate_sampled: bool
+    probabilities: ByClass | None = None
 
     @cached_property
     def sizes(self) -> tuple[int, int]:
-        return self.legitimate.shape[1], self.fraud.shape[1]
+        return self.scores.legitimate.shape[1], self.scores.fraud.shape[1]
 
     @cached_property
-    def sorted_legitimate(self) -> Floats:
-        return np.sort(self.legitimate)
+    def ordered(self) -> ByClass:
+        return ByClass(*map(np.sort, self.scores))
+
+    @cached_property
+    def false_alarms(self) -> Floats:
+        """A count for each seed."""
+        return np.asarray(self.flagged.legitimate.sum(1))
+
+    @cached_property
+    def caught(self) -> Floats:
+        return np.asarray(self.flagged.fraud.sum(1))
+
+    def of_seeds(self, seeds: list[int]) -> "Sample":
+        """`seeds` are positions."""
+        return replace(
+            self,
+            scores=self.scores.of_seeds(seeds),
+            flagged=self.flagged.of_seeds(seeds),
+            probabilities=self.probabilities and self.probabilities.of_seeds(seeds),
+        )
 
     def precision(self, recall: Floats, false_rate: Floats) -> Floats:
         true = self.rate * recall

@@ -38,26 +38,43 @@ def significant(number: float, digits: int, *, whole: bool = False) -> str:
     return text.rstrip("0").rstrip(".") if "." in text else text
 
 
+@dataclass(frozen=True)
+class ColumnFacts:
+    """Of a column of numbers, in the training rows."""
+
+    quantiles: list[float]
+    mean: float
+    deviation: float
+
+
 @dataclass
 class ColumnInfo:
     key: str
     name: str
     meaning: str
     format: Format | None
-    _training: pd.Series = field(repr=False)
+    _training: pd.Series | ColumnFacts | None = field(repr=False)  # None unless it holds numbers
 
     @cached_property
+    def _facts(self) -> ColumnFacts:
+        """Few templates ask, and on millions of rows it takes a while."""
+        if not isinstance(values := self._training, pd.Series):
+            return values or ColumnFacts([], math.nan, math.nan)
+        cuts = [float(cut) for cut in values.quantile(_LEVEL_CUTS)]
+        return ColumnFacts(cuts, float(values.mean()), float(values.std()))
+
+    @property
     def quantiles(self) -> list[float]:
-        return [float(cut) for cut in self._training.quantile(_LEVEL_CUTS)]
+        return self._facts.quantiles
 
-    @cached_property
+    @property
     def spread(self) -> tuple[float, float]:
-        return float(self._training.mean()), float(self._training.std())
+        return self._facts.mean, self._facts.deviation
 
     @cached_property
     def anonymous(self) -> bool:
         """Numbers under a name such as V14, which tells a reader nothing."""
-        is_number = pd.api.types.is_float_dtype(self._training)
+        is_number = self._training is not None
         return is_number and not self.meaning and bool(_CODE_NAME.fullmatch(self.name))
 
     def text(self, value: Any, digits: int | None) -> str:
@@ -134,13 +151,20 @@ class Row:
         raise KeyError(key)
 
 
-def describe_columns(task: Task, keys: list[str], training: Rows) -> list[ColumnInfo]:
+def facts_of(columns: list[ColumnInfo]) -> dict[str, ColumnFacts | None]:
+    return {own.key: None if own._training is None else own._facts for own in columns}
+
+
+def describe_columns(task: Task, keys: list[str], training: Any) -> list[ColumnInfo]:
+    """`training` gives each key's values in the training rows, or what `facts_of` made of them."""
     described = []
     for key in keys:
+        known = training[key]
+        known = None if isinstance(known, pd.Series) and known.dtype.kind != "f" else known
         column = task.columns.get(key, Column())
         form = column.format or ("money" if key == task.amount else None)
         name, meaning = one_line(task.plain_name(key)), one_line(column.meaning.strip())
-        described.append(ColumnInfo(key, name, meaning, form, training[key]))
+        described.append(ColumnInfo(key, name, meaning, form, known))
     return described
 
 

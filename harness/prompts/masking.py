@@ -9,8 +9,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from harness.data.columns import categories
 from harness.data.table import Rows
+from harness.data.words import categories
 
 _YEAR = r"(?:19|20)\d\d"
 _DATE = rf"(?<!\d)(?:{_YEAR}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]{_YEAR})(?![-.]?\d)"

@@ -4,9 +4,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from harness.data.table import Labels, Rows
-
-Places = NDArray[np.intp]  # positions among the labelled rows
+from harness.data.table import Labels, Places, Rows
 
 
 def informative_columns(rows: Rows, labels: Labels, count: int) -> list[str]:
@@ -52,6 +50,7 @@ class Neighbours:
         self._ordered = {
             key: np.sort(rows[key].dropna()) for key in rows.select_dtypes(exclude="category")
         }
+        self._words = {key: rows[key].cat.categories for key in rows.select_dtypes("category")}
         self._points = self._place(rows)
 
     def nearest(self, row: Rows, count: int) -> Places:
@@ -72,7 +71,10 @@ class Neighbours:
         columns = []
         for key in rows:
             if (ordered := self._ordered.get(str(key))) is None:
-                columns.append(rows[key].cat.codes.to_numpy())
+                known = self._words[key].get_indexer(pd.Index(rows[key].dropna(), dtype="str"))
+                codes = np.full(len(rows), -2)  # missing; a word that it has not met is -1
+                codes[rows[key].notna()] = known
+                columns.append(codes)
                 continue
             values = rows[key].to_numpy()
             middle = ordered.searchsorted(values) + ordered.searchsorted(values, "right")

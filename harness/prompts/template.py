@@ -1,11 +1,13 @@
 """A sandboxed Jinja file with an `intro` block, written once, and an `example` block for a row."""
 
+import math
 import re
 import traceback
+from collections.abc import Callable, Iterable, Sized
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, wraps
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import jinja2
 from jinja2.sandbox import ImmutableSandboxedEnvironment
@@ -16,6 +18,8 @@ from harness.prompts.cells import ANSWER, MISSING, Row
 from harness.prompts.filters import FILTERS
 
 LONGEST_OUTPUT = 1_000_000  # characters from one block
+_MOST_STEPS = 1_000_000  # calls, and turns of a range
+_PADDING = {"batch", "center", "expandtabs", "indent", "ljust", "rjust", "slice", "zfill"}
 
 STARTER = """\
 {# Describe this template here, in one line. #}
@@ -40,9 +44,51 @@ Answer: {{ answer }}
 """
 
 
+class _Sandbox(ImmutableSandboxedEnvironment):
+    """It also refuses what would take all of the memory or never end."""
+
+    intercepted_binops = frozenset({"*", "**"})
+    calls = 0  # in this block
+
+    def call_binop(self, context: Any, operator: str, left: Any, right: Any) -> Any:
+        if operator == "**" and abs(right) * math.log10(max(2, abs(left))) > 300:
+            raise ValueError("that power is too large")
+        for repeated, times in ((left, right), (right, left)):
+            if operator == "*" and isinstance(repeated, Sized) and isinstance(times, int):
+                _check_length(len(repeated) * times)
+        return super().call_binop(context, operator, left, right)
+
+    def call(self, context: Any, function: Any, /, *arguments: Any, **options: Any) -> Any:
+        if getattr(function, "__name__", "") in _PADDING:
+            _check_widths(arguments)
+        result = super().call(context, function, *arguments, **options)
+        self.calls += len(result) if isinstance(result, range) else 1
+        if self.calls > _MOST_STEPS:
+            raise ValueError(f"it took over {_MOST_STEPS:,} steps for one row")
+        return result
+
+
+def _check_widths(arguments: Iterable[Any]) -> None:
+    _check_length(max((own for own in arguments if isinstance(own, int)), default=0))
+
+
+def _bounded(padding: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(padding)
+    def pad(*arguments: Any, **options: Any) -> Any:
+        _check_widths([*arguments[1:], *options.values()])
+        return padding(*arguments, **options)
+
+    return pad
+
+
+def _check_length(length: int) -> None:
+    if length > LONGEST_OUTPUT:
+        raise ValueError(f"it wrote over {LONGEST_OUTPUT:,} characters for one row")
+
+
 @cache
 def _compile(source: str) -> jinja2.Template:
-    environment = ImmutableSandboxedEnvironment(
+    environment = _Sandbox(
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -50,6 +96,8 @@ def _compile(source: str) -> jinja2.Template:
         finalize=lambda value: MISSING if value is None else value,
     )
     environment.filters.update(FILTERS)
+    for name in _PADDING & environment.filters.keys():
+        environment.filters[name] = _bounded(environment.filters[name])
     del environment.filters["random"], environment.globals["lipsum"]  # stored scores must repeat
     return environment.from_string(source)
 
@@ -69,6 +117,8 @@ class Template:
             blocks = set(_compile(template.source).blocks)
         except jinja2.TemplateSyntaxError as error:
             raise InputError(f"{path}, line {error.lineno}: {error.message}") from None
+        except RecursionError:
+            raise InputError(f"{path} is nested too deeply.") from None
         if unknown := blocks - {"intro", "example"}:
             raise InputError(
                 f"{path}: the block '{min(unknown)}' is neither 'intro' nor 'example'."
@@ -112,13 +162,13 @@ class Template:
         compiled = _compile(self.source)
         try:
             context = compiled.new_context(variables)
+            cast(_Sandbox, compiled.environment).calls = 0
             if compiled.blocks:
                 self._run_top_level(compiled, context)
             pieces, length = [], 0
             for piece in compiled.blocks.get(block, compiled.root_render_func)(context):
                 pieces.append(piece)
-                if (length := length + len(piece)) > LONGEST_OUTPUT:
-                    raise ValueError(f"it wrote over {LONGEST_OUTPUT:,} characters for one row")
+                _check_length(length := length + len(piece))
         except Exception as error:  # a template can raise whatever its expressions raise
             raise InputError(self._explain(error, compiled, variables)) from None
         return "".join(pieces)

@@ -1,11 +1,14 @@
 """Writing tables out. In every format, users' text stays text."""
 
+import io
 import json
 import re
 from collections.abc import Callable, Iterable
 from typing import TextIO
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -74,11 +77,27 @@ def write_json(records: pd.DataFrame, out: TextIO) -> None:
 
 
 def write_csv(frames: Iterable[pd.DataFrame], out: TextIO) -> None:
-    """An apostrophe keeps a spreadsheet from running text that looks like a formula."""
     for number, frame in enumerate(frames):
-        text = frame.loc[:, frame.dtypes == "str"]
-        guarded = {
-            name: text[name].str.replace(r"^([=+\-@\t\r])", r"'\1", regex=True)
-            for name in text.columns
+        text = {
+            name: _as_text(own.astype("str"))
+            for name, own in frame.items()
+            if own.dtype.kind not in "iuf"
         }
-        frame.assign(**guarded).to_csv(out, index=False, header=number == 0, lineterminator="\n")
+        frame = pd.DataFrame({name: text.get(name, frame[name]) for name in frame})
+        if number == 0:
+            header = _as_text(pd.Series(frame.columns, dtype="str")).tolist()
+            frame[:0].to_csv(out, index=False, header=header, lineterminator="\n")
+        if any(own.str.contains('[",\r\n]').any() for own in text.values()):
+            frame.to_csv(out, index=False, header=False, lineterminator="\n")
+        else:  # Arrow is ten times as fast, but quotes all text or none
+            plain = pyarrow.csv.WriteOptions(include_header=False, quoting_style="none")
+            pyarrow.csv.write_csv(
+                pa.Table.from_pandas(frame, preserve_index=False), lines := io.BytesIO(), plain
+            )
+            out.write(lines.getvalue().decode())
+
+
+def _as_text(words: pd.Series) -> pd.Series:
+    """An apostrophe keeps a spreadsheet from running text that looks like a formula."""
+    formula = words.str.match(r"\s*[=+\-@]|[\t\r]") & ~words.str.fullmatch(r"-\d+([.,]\d+)?")
+    return words.mask(formula, "'" + words)

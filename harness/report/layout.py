@@ -9,10 +9,13 @@ import pandas as pd
 from harness.errors import InputError, suggest
 from harness.prompts.cells import significant
 from harness.report.lines import shown
-from harness.report.results import SEPARATOR
+from harness.report.measured import SEPARATOR
 from harness.store.records import NAMES
 
 FIELDS = (*NAMES, "metric")
+_ALLOWING = "on the same rows and seeds, allowing for the number of comparisons."
+_BEST = f"Tied: cannot be told from the best of its shot count, {_ALLOWING}"
+_AGAINST = f"Ahead, tied and behind are judged {_ALLOWING}"
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,32 @@ def arrange(records: pd.DataFrame, rows: Sequence[str], columns: Sequence[str]) 
             f"{name} {part[name].max()}" for name in free if name not in down and part[name].max()
         ]
         title = ", ".join([*(part[name].iloc[0] for name in apart), *fixed])
+        title += f", less {against}" if (against := records.attrs.get("against")) else ""
         yield _grid(title, part, down, [name for name in columns if name], bases)
+
+
+def arrange_ranks(ranks: pd.DataFrame) -> Iterator[Grid]:
+    for metric, part in ranks.groupby("metric", sort=False):
+        names = part[list(NAMES[1:])].map(shown)
+        down = [name for name in NAMES[1:-1] if names[name].any()]
+        text = part["mean_rank"].map("{:.1f}".format) + part["best_or_tied"].map(" ({})".format)
+        wide = names.assign(text=text).pivot_table("text", down, "shots", "first", "", sort=False)
+        shots = sorted(wide.columns, key=shots_order)
+        note = (
+            "Among the lines that have a figure on every task. In brackets: the tasks on which a"
+            " line is best, or tied with the best."
+        )
+        title = f"Mean rank on {part['tasks'].max()} tasks, {metric}"
+        body = wide[shots].reset_index().to_numpy().tolist()
+        yield Grid(title, [*down, *map(shots_words, shots)], body, len(down), [note])
+
+
+def shots_words(shots: Any) -> str:
+    return "all" if shots == "all" else f"{shots} shots"
+
+
+def shots_order(shots: Any) -> float:
+    return float(str(shots).replace("all", "inf"))
 
 
 def arrange_plan(cells: pd.DataFrame) -> Grid:
@@ -112,22 +140,25 @@ def _grid(
 ) -> Grid:
     footnotes: dict[str, int] = {}
     cells: dict[tuple[str, ...], dict[tuple[str, ...], str]] = {}
-    records = part.to_dict("records")
+    records, against = part.to_dict("records"), part.attrs.get("against")
     own_notes = [r["note"].removeprefix(bases[r["task"]]).removeprefix(SEPARATOR) for r in records]
     common = own_notes[0] if len(set(own_notes)) == 1 else ""
     for record, note in zip(records, own_notes, strict=True):
-        text = _figure(record)
-        if note != common and record["status"] != "not applicable":
+        text = figure(record)
+        if record["verdict"] in ("best", "tied", "ahead") or (
+            against and record["verdict"] == "behind"
+        ):
+            text += f" {record['verdict']}"
+        if note != common and (record["status"], record["shots"]) != ("not applicable", "0"):
             text += f" ({footnotes.setdefault(note, len(footnotes) + 1)})"
         row, column = (tuple(record[name] for name in names) for names in (down, across))
         cells.setdefault(row, {})[column] = text
     columns = list(dict.fromkeys(column for row in cells.values() for column in row))
     if across == ["shots"]:
-        columns.sort(key=lambda column: float(column[0].replace("all", "inf")))
+        columns.sort(key=lambda column: shots_order(column[0]))
     heads = [
         " ".join(
-            f"{v} shots" if name == "shots" and v != "all" else v
-            for name, v in zip(across, c, strict=True)
+            shots_words(v) if name == "shots" else v for name, v in zip(across, c, strict=True)
         )
         for c in columns
     ]
@@ -135,12 +166,14 @@ def _grid(
     seeds = f"{counts[0]}{f' to {counts[-1]}' * (len(counts) > 1)} seed{'s' * (counts[-1] != 1)}"
     notes = [f"{task}: {bases[task]}." for task in part["task"].unique()]
     notes.append(f"Means of {seeds}, with 95% intervals.")
+    if part["verdict"].notna().any():
+        notes.append(_AGAINST if against else _BEST)
     notes += [common] * bool(common) + [f"({number}) {note}" for note, number in footnotes.items()]
     body = [[*row, *(found.get(column, "") for column in columns)] for row, found in cells.items()]
     return Grid(title, [*down, *(head.strip() or "-" for head in heads)], body, len(down), notes)
 
 
-def _figure(record: dict[Any, Any]) -> str:
+def figure(record: dict[Any, Any]) -> str:
     if pd.isna(record["low"]):
         return str(record["status"])
     cost = record["metric"].endswith("_per_row")

@@ -1,7 +1,7 @@
 """Stored cells, gathered into the lines of a table: one method at one shot count, over seeds."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from harness.data.split import Part
 from harness.errors import InputError, suggest
-from harness.metrics.decisions import decide
+from harness.experiment.stored import Stored
 from harness.store.folder import Store
 from harness.store.records import NAMES, Entry, Fit, TaskRecord
 
@@ -25,6 +25,7 @@ class Test:
 
     record: TaskRecord
     order: Part
+    amounts: NDArray[np.float64] | None  # of the frauds, in that order
 
     def rows(self, sizes: Sizes) -> NDArray[np.int64]:
         return np.concatenate([self.order.legitimate[: sizes[0]], self.order.fraud[: sizes[1]]])
@@ -37,26 +38,24 @@ class Test:
 
 @dataclass
 class StoredCell:
-    store: Store
-    entry: Entry
+    stored: Stored
     test: Test
 
-    @cached_property
+    @property
+    def entry(self) -> Entry:
+        return self.stored.entry
+
+    @property
     def fit(self) -> Fit:
-        return self.store.fit(self.entry.key) or Fit()
+        return self.stored.fit
 
     def scores(self, sizes: Sizes) -> pd.DataFrame:
         """Legitimate rows first. The score is NaN where a row has not been scored."""
-        scores = self.store.finished_rows(self.entry.key, self.fit).reindex(self.test.rows(sizes))
-        task = self.test.record
-        flagged = decide(scores["score"].to_numpy(), self.fit, task.base_rate, task.rewards)
-        return scores.assign(decision=flagged)
+        return self.stored.rows().reindex(self.test.rows(sizes))
 
     @cached_property
     def finished(self) -> bool:
-        return not self.entry.problem and bool(
-            self.scores(self.entry.test_rows)["score"].notna().all()
-        )
+        return not self.entry.problem and self.stored.has(self.test.rows(self.entry.test_rows))
 
 
 @dataclass
@@ -75,18 +74,35 @@ def read_lines(folders: Iterable[Path], only: Sequence[Entry] | None = None) -> 
         index = store.index()
         for entry in only or index.cells:
             record, names = index.tasks[entry.task], dict(zip(NAMES, entry.line, strict=True))
-            if entry.task in tests and tests[entry.task].record != record:
+            if entry.task in tests and not tests[entry.task].record.same_test(record):
                 names["task"] = f"{entry.task} ({store.folder})"
             if names["task"] not in tests:
-                tests[names["task"]] = Test(record, store.test_rows(record))
+                tests[names["task"]] = Test(record, store.test_rows(record), store.amounts(record))
             if recipes.setdefault(tuple(names.values())[:-1], entry.recipe) != entry.recipe:
                 names["variant"] = f"{entry.variant} run={store.folder}".strip()
             test = tests[names["task"]]
             line = lines.setdefault(tuple(names.values()), Line(names, test))
-            cell = StoredCell(store, entry, test)
+            cell = StoredCell(Stored(store, entry, record), test)
             if entry.seed not in line.cells or cell.finished:
                 line.cells[entry.seed] = cell
     return list(lines.values())
+
+
+def with_members(lines: list[Line]) -> list[Line]:
+    """After each vote, a line for each of its members."""
+    widened = []
+    for line in lines:
+        widened.append(line)
+        counts = {seed: cell.stored.voters for seed, cell in line.cells.items()}
+        for at in range(max(counts.values())):
+            variant = f"{line.names['variant']} member={at + 1}".strip()
+            cells = {
+                s: StoredCell(replace(c.stored, member=at), c.test)
+                for s, c in line.cells.items()
+                if at < counts[s]
+            }
+            widened.append(Line(line.names | {"variant": variant}, line.test, cells))
+    return widened
 
 
 def filter_lines(lines: list[Line], where: dict[str, list[str]]) -> list[Line]:

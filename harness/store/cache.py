@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from harness.data.table import RowIds, Rows
-from harness.store.disk import reading, replace
+from harness.store.disk import put, reading, replace
 from harness.store.records import key_of
 
 _PART_SECONDS = 10
@@ -57,13 +57,16 @@ class Slot:
         with reading(self._path):
             return self._path.read_bytes() if self._path.exists() else None
 
+    def exists(self) -> bool:
+        return self._path.exists()
+
     def parsed(self, parse: Callable[[bytes], Any]) -> Any:
         """None if the slot is empty."""
         with reading(self._path):
             return None if (content := self.read()) is None else parse(content)
 
     def write(self, content: bytes) -> None:
-        replace(self._path, lambda file: file.write(content))
+        put(self._path, content)
 
     def clear(self) -> None:
         self._path.unlink(missing_ok=True)
@@ -75,6 +78,21 @@ class Cache:
     def __init__(self, folder: Path, scope: str) -> None:
         self._folder, self._scope = folder, scope
         self.cost = Cost()
+
+    def moved(self, folder: Path) -> "Cache":
+        """A worker's own."""
+        return Cache(folder, self._scope)
+
+    def files(self, key: Any) -> dict[str, bytes]:
+        """A tuned model's, for a worker."""
+        paths = (self._folder / "models" / key_of(self._scope, key)).glob("*.*")
+        return {path.relative_to(self._folder).as_posix(): path.read_bytes() for path in paths}
+
+    def adopt(self, files: dict[str, bytes]) -> None:
+        """What a worker added to its own. A model's record comes last, as it marks it done."""
+        for name in sorted(files, key=lambda name: name.endswith(".json")):
+            path = self._folder / name
+            put(_next_part(path.parent) if name.startswith("features/") else path, files[name])
 
     def slot(self, key: Any, name: str) -> Slot:
         return Slot(self._folder / "models" / key_of(self._scope, key) / name)
@@ -110,6 +128,35 @@ class Cache:
         return outputs
 
 
+class Scratch(Cache):
+    """For a model that is to be saved or used: nothing goes to a run's folder."""
+
+    def __init__(self) -> None:
+        self.cost, self._slots = Cost(), dict[str, _HeldSlot]()
+
+    def slot(self, key: Any, name: str) -> Slot:
+        return self._slots.setdefault(key_of(key, name), _HeldSlot(Path(name)))
+
+    def by_row(
+        self, key: Any, rows: Rows, compute: Callable[[Rows], Iterator[Outputs]]
+    ) -> Iterator[Outputs]:
+        return compute(rows)
+
+
+@dataclass(frozen=True)
+class _HeldSlot(Slot):
+    _held: list[bytes] = field(default_factory=list)
+
+    def read(self) -> bytes | None:
+        return next(iter(self._held), None)
+
+    def write(self, content: bytes) -> None:
+        self._held[:] = [content]
+
+    def clear(self) -> None:
+        self._held.clear()
+
+
 class _Wanted:
     """The rows of one request, by the hash of their values."""
 
@@ -141,6 +188,11 @@ class _Wanted:
         return Outputs(ids, values[source], tokens[source])
 
 
+def _next_part(folder: Path) -> Path:
+    number = 1 + max((int(path.stem) for path in folder.glob("*.parquet")), default=0)
+    return folder / f"{number:06}.parquet"
+
+
 @contextmanager
 def _parts(folder: Path) -> Iterator[Callable[..., None]]:
     """A function that takes batches, and writes them to a new file now and then, and at the end."""
@@ -149,10 +201,9 @@ def _parts(folder: Path) -> Iterator[Callable[..., None]]:
 
     def save() -> None:
         nonlocal began
-        number = 1 + max((int(path.stem) for path in folder.glob("*.parquet")), default=0)
         write = partial(pq.write_table, pa.concat_tables(pending), use_dictionary=False)
         pending.clear()
-        replace(folder / f"{number:06}.parquet", write)
+        replace(_next_part(folder), write)
         began = time.monotonic()
 
     def add(hashes: Hashes, values: NDArray[Any], tokens: NDArray[Any], seconds: float) -> None:

@@ -5,6 +5,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
+from zipfile import BadZipFile
+
+from safetensors import SafetensorError
 
 from harness.errors import HarnessError, InputError, first_line
 
@@ -14,7 +17,7 @@ class StoreError(HarnessError):
 
 
 def replace(path: Path, write: Callable[[IO[bytes]], object]) -> None:
-    draft = path.with_suffix(".draft")
+    draft = path.with_name(f"{path.name}.draft")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with draft.open("wb") as file:
@@ -29,10 +32,14 @@ def replace(path: Path, write: Callable[[IO[bytes]], object]) -> None:
         ) from None
 
 
+def put(path: Path, content: bytes) -> None:
+    replace(path, lambda file: file.write(content))
+
+
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
+def reading(path: Path, way_out: str = "Delete it and repeat the run.") -> Iterator[None]:
     try:
         yield
-    except (OSError, ValueError, LookupError, TypeError) as error:
+    except (OSError, ValueError, LookupError, TypeError, SafetensorError, BadZipFile) as error:
         cause = first_line(error)
-        raise InputError(f"{path} is damaged ({cause}). Delete it and repeat the run.") from None
+        raise InputError(f"{path} is damaged ({cause}). {way_out}") from None

@@ -9,11 +9,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from filelock import FileLock, Timeout
+from numpy.typing import NDArray
 
 from harness.data.split import Part
 from harness.errors import InputError
-from harness.store.disk import reading, replace
-from harness.store.records import FORMAT, Entry, Fit, Index, TaskRecord
+from harness.store.disk import put, reading, replace
+from harness.store.records import FORMAT, Entry, Fit, Index, Run, TaskRecord
 
 _SCORE_TYPES = {
     "row": "int64",
@@ -46,6 +47,16 @@ class Store:
             rows = pd.read_parquet(path)
         return Part(*(rows["row"].to_numpy()[rows["label"] == label] for label in (0, 1)))
 
+    def amounts(self, task: TaskRecord) -> NDArray[np.float64] | None:
+        if not task.amounts:
+            return None
+        with reading(path := self._amounts_path(task)):
+            return pd.read_parquet(path)["amount"].to_numpy()
+
+    def put_amounts(self, task: TaskRecord, amounts: NDArray[np.float64]) -> None:
+        if not self._amounts_path(task).exists():
+            replace(self._amounts_path(task), pd.DataFrame({"amount": amounts}).to_parquet)
+
     def fit(self, key: str) -> Fit | None:
         with reading(path := self.folder / "cells" / key / "cell.json"):
             return Fit.model_validate_json(path.read_bytes()) if path.exists() else None
@@ -58,9 +69,11 @@ class Store:
         with reading(path):
             return pd.read_parquet(path)
 
-    def finished_rows(self, key: str, fit: Fit) -> pd.DataFrame:
-        """Score, tokens and seconds by row, for the rows that every member has scored."""
+    def finished_rows(self, key: str, fit: Fit, member: int | None = None) -> pd.DataFrame:
+        """Score, tokens and seconds by row, for the rows that every member has scored, or one."""
         scores = self.scores(key)
+        if member is not None:
+            return scores[scores["member"] == member].set_index("row")
         if fit.members == 1:
             return scores.set_index("row")
         by_row = scores.groupby("row")
@@ -86,7 +99,9 @@ class Store:
         finally:
             lock.release()
 
-    def announce(self, name: str, task: TaskRecord, test: Part, entries: list[Entry]) -> int:
+    def announce(
+        self, name: str, task: TaskRecord, test: Part, entries: list[Entry], run: Run
+    ) -> int:
         """List these cells. Returns how many earlier ones they outdate, whose scores are kept."""
         index = self.index() if (self.folder / "run.json").exists() else Index()
         if not self._split_path(task).exists():
@@ -105,16 +120,19 @@ class Store:
                 and old.stakes in (None, task.stakes)
             )
         ]
-        self._write_index(index.tasks | {name: task}, current + entries)
+        runs = [old for old in index.runs if old.request != run.request] + [run]
+        self._write_index(
+            Index(tasks=index.tasks | {name: task}, cells=current + entries, runs=runs)
+        )
         return len(index.cells) - len(current)
 
     def update(self, entries: list[Entry]) -> None:
         index = self.index()
-        self._write_index(index.tasks, index.cells + entries)
+        self._write_index(index.model_copy(update={"cells": index.cells + entries}))
 
     def put_fit(self, key: str, fit: Fit) -> None:
         text = fit.model_dump_json(indent=1).encode()
-        replace(self.folder / "cells" / key / "cell.json", lambda file: file.write(text))
+        put(self.folder / "cells" / key / "cell.json", text)
 
     @contextmanager
     def scoring(self, key: str) -> Iterator[Callable[[pd.DataFrame], None]]:
@@ -139,10 +157,13 @@ class Store:
             if len(parts) > 1:
                 save()
 
-    def _write_index(self, tasks: dict[str, TaskRecord], entries: list[Entry]) -> None:
-        latest = {(entry.line, entry.seed): entry for entry in entries}
-        text = Index(tasks=tasks, cells=list(latest.values())).model_dump_json(indent=1).encode()
-        replace(self.folder / "run.json", lambda file: file.write(text))
+    def _write_index(self, index: Index) -> None:
+        index.cells = list({(entry.line, entry.seed): entry for entry in index.cells}.values())
+        text = index.model_dump_json(indent=1).encode()
+        put(self.folder / "run.json", text)
+
+    def _amounts_path(self, task: TaskRecord) -> Path:
+        return self.folder / "splits" / f"{task.amounts}-amounts.parquet"
 
     def _split_path(self, task: TaskRecord) -> Path:
         return self.folder / "splits" / f"{task.key}.parquet"

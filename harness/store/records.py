@@ -11,7 +11,8 @@ from pydantic import BaseModel
 from harness.data.split import Count
 from harness.data.task import Rewards
 
-FORMAT = 2
+FORMAT = 3
+Problem = Literal["failed", "not applicable"]
 NAMES = ("task", "method", "template", "model", "variant", "shots")  # of a line in a table
 
 
@@ -27,7 +28,19 @@ class TaskRecord(BaseModel):
     test_rows: tuple[int, int]  # legitimate, fraud
     class_weights: tuple[float, float]
     base_rate: float
+    fold_rates: list[float] = []  # if there are folds: the base rate of each
     rewards: Rewards
+    leaks: list[str] = []
+    amounts: str | None = None  # the key of the test frauds' amounts
+    review_cost: float = 0  # at which the rewards' threshold suits a fraud of the mean amount
+
+    @property
+    def rates(self) -> list[float]:
+        return self.fold_rates or [self.base_rate]
+
+    def same_test(self, other: "TaskRecord") -> bool:
+        aside = {"leaks", "amounts", "review_cost"}
+        return self.model_dump(exclude=aside) == other.model_dump(exclude=aside)
 
     def weights(self, sizes: tuple[int, int]) -> NDArray[np.float64]:
         """What one test row of each class stands for, when only so many are scored."""
@@ -55,20 +68,33 @@ class Entry(BaseModel):
     seed: int
     recipe: str  # the key less shots and seed
     key: str
+    folds: list[str] = []  # if there are folds: the key of each
     test_rows: tuple[int, int]
     stakes: str | None = None  # for a policy: the base rate and rewards that it was trained for
-    problem: Literal["failed", "not applicable"] | None = None
+    problem: Problem | None = None
     note: str = ""
+
+    @property
+    def keys(self) -> list[str]:
+        return self.folds or [self.key]
 
     @property
     def line(self) -> tuple[Any, ...]:
         return tuple(getattr(self, name) for name in NAMES)
 
 
+class Run(BaseModel):
+    """What was asked for, so that it can be asked again."""
+
+    request: dict[str, Any]  # as an experiment file holds it
+    versions: dict[str, str]
+
+
 class Index(BaseModel):
     format: int = FORMAT
     tasks: dict[str, TaskRecord] = {}
     cells: list[Entry] = []
+    runs: list[Run] = []
 
 
 class Fit(BaseModel):
@@ -78,7 +104,9 @@ class Fit(BaseModel):
     intercept: float = 0.0
     calibrated: bool = False
     decides: bool = False  # if so, it flags where the score is above zero
+    own_scale: bool = False  # if so, the score comes from elsewhere and is no log-odds
     members: int = 1  # a row's score is the mean of this many
     notes: list[str] = []
+    member_notes: list[str] = []  # for members that are results of their own
     curves: dict[str, list[float | None]] = {}
     made_from: dict[str, Any] = {}

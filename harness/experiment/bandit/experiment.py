@@ -111,7 +111,7 @@ def run_bandit(request: Request, settings: BanditSettings) -> BanditResults:
 def segment(request: Request, settings: BanditSettings) -> tuple[Bench, pd.DataFrame]:
     if settings.arms not in ("category", "tree"):
         return by_score(request, settings.arms, settings.quantiles or 10)
-    bench = Bench(request)
+    bench = Bench(request, "single")
     for note in bench.table.notes:
         say(note)
     if settings.arms == "tree":

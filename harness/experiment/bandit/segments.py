@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from harness.data.history import Floats
 from harness.data.split import class_weights
 from harness.data.table import RowIds, Rows
 from harness.errors import CellError, InputError, suggest
@@ -14,8 +15,8 @@ from harness.experiment.grid import only_cell
 from harness.experiment.plan import Plan
 from harness.experiment.request import Request
 from harness.experiment.runner import run_plan
+from harness.experiment.stored import Stored
 from harness.methods.views.raw import FIRST_DAY, as_numbers
-from harness.metrics.decisions import Floats
 from harness.prompts.cells import significant
 
 _MOST_ARMS = 1000
@@ -95,10 +96,10 @@ def by_score(request: Request, method: str, quantiles: int) -> tuple[Bench, pd.D
     bench.amounts  # noqa: B018  # a task without them should fail before the scoring, not after
     with bench.writing():
         run_plan(plan)
-    if entry.problem or not (fit := plan.store.fit(entry.key)):
+    if entry.problem:
         raise CellError(f"{method} gave no scores: {entry.note}")
     rows = bench.test_part(cell).rows()
-    scores = plan.store.finished_rows(entry.key, fit)["score"][rows].to_numpy()
+    scores = Stored(plan.store, entry, bench.record).rows()["score"][rows].to_numpy()
     weights = bench.record.weights(entry.test_rows)[bench.table.labels[rows]]
     return bench, _segmented(bench, rows, weights, _quantiles(scores, weights, quantiles, "score"))
 

@@ -13,18 +13,17 @@ from harness.data.table import Rows
 from harness.errors import CellError, InputError
 from harness.experiment.bench import Bench
 from harness.experiment.grid import Cell, expand
-from harness.experiment.job import through_views
+from harness.experiment.job import failure_reason, through_views
 from harness.experiment.progress import Meter, say
 from harness.experiment.request import Request
-from harness.experiment.runner import failure_reason, watch
+from harness.experiment.runner import watch
 from harness.experiment.stream.player import Player
 from harness.experiment.stream.replay import replay
-from harness.experiment.stream.scenario import Mode, Scenario, Stream
+from harness.experiment.stream.scenario import Batch, Mode, Scenario, Stream
 from harness.methods.policy import Policy
 from harness.methods.reader import Reader
 from harness.methods.registry import LEARNERS, parse_method
-from harness.metrics.rewards import Tariff
-from harness.process import Helper
+from harness.process import Apart
 from harness.store.disk import StoreError
 
 _LINE = ["policy", "mode", "seed"]
@@ -45,7 +44,7 @@ class Replayed:
 
 def run_stream(request: Request, scenario: Scenario) -> Replayed:
     cells = expand(request := _completed(request, scenario))
-    bench = Bench(request)
+    bench = Bench(request, "single")
     say("\n".join(bench.describe()))
     test = min((bench.test_part(cell) for cell in cells), key=len)
     streams = [Stream(bench, test, scenario, seed) for seed in range(request.seeds)]
@@ -59,7 +58,7 @@ def run_stream(request: Request, scenario: Scenario) -> Replayed:
     with (
         bench.writing(),
         closing(bench.engines),
-        closing(Helper("tree")) as trees,
+        closing(Apart("tree")) as trees,
         Meter(plays) as meter,
     ):
         watch(bench, meter)
@@ -67,10 +66,16 @@ def run_stream(request: Request, scenario: Scenario) -> Replayed:
             name = _name(cell, request)
             meter.begin(f"{name}, seed {cell.seed}")
             try:
-                player, see = _seat(bench, cell, streams[0].tariff, trees)
+                player, see = _seat(streams[cell.seed], cell, trees)
                 for mode in _modes(cell, scenario):
                     notes.setdefault(name, []).extend(player.begin(mode))
-                    played[name, mode, cell.seed] = replay(streams[cell.seed], player, see, mode)
+                    try:
+                        played[name, mode, cell.seed] = replay(
+                            streams[cell.seed], player, see, mode
+                        )
+                    finally:
+                        if cell.needs_history:
+                            bench.folds[0].history.restore()
                     meter.advance(1)
             except (InputError, StoreError):
                 raise
@@ -96,22 +101,31 @@ def run_stream(request: Request, scenario: Scenario) -> Replayed:
     )
 
 
-def _seat(
-    bench: Bench, cell: Cell, tariff: Tariff, trees: Helper
-) -> tuple[Any, Callable[[Rows], Rows]]:
+def _seat(stream: Stream, cell: Cell, trees: Apart) -> tuple[Any, Callable[[Batch], Rows]]:
     """A fitted player, and what turns rows into what it reads. Views stay as they were fitted."""
-    job = bench.job(cell)
-    given = through_views(replace(job, test=job.test[:1])), cell.steps[0].new, tariff
+    job = stream.bench.job(cell)
+    given = through_views(replace(job, test=job.test[:1])), cell.steps[0].new, stream.tariff
     player = trees.host(Player, *given) if job.learner.apart else Player(*given)
-    views = job.views
-    return player, (lambda rows: views.apply(rows, job.context)) if views else bench.mask.apply
+
+    def see(batch: Batch) -> Rows:
+        if cell.needs_history:
+            stream.enter(batch)
+        if job.views:
+            return job.views.apply(batch.rows, job.context)
+        if cell.column:
+            return stream.bench.rows_for(cell, batch.rows.index.to_numpy())
+        return stream.bench.mask.apply(batch.rows)
+
+    return player, see
 
 
 def _modes(cell: Cell, scenario: Scenario) -> list[Mode]:
     learner = cell.learner()
     possible: dict[Mode, bool] = {
         "frozen": True,
-        "refit": not isinstance(learner, Reader) and cell.method != "pass-everything",
+        "refit": not isinstance(learner, Reader)
+        and cell.method != "pass-everything"
+        and not cell.column,
         "online": isinstance(learner, Policy),
     }
     always = cell.method == "pass-everything"
@@ -129,6 +143,8 @@ def _completed(request: Request, scenario: Scenario) -> Request:
     }
     request = request.model_copy(update=unset | {"split": "time"})
     learners = [parse_method(method)[0] for method in request.method]
+    if "column" in learners and (scenario.drift != "none" or scenario.inject):
+        raise InputError("Made-up rows have no stored score. Leave out column:, or the drift.")
     paid = [
         name for name in learners if scenario.review_cost and issubclass(LEARNERS[name], Policy)
     ]

@@ -6,12 +6,13 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from harness.data.history import Floats
 from harness.data.table import Rows
 from harness.experiment.job import Job, all_scores, describe_fit
 from harness.experiment.stream.scenario import Mode
 from harness.methods.policy import Feedback, Policy
 from harness.methods.step import Labelled, Learner
-from harness.metrics.decisions import Floats, logit, probabilities
+from harness.metrics.decisions import logit, probabilities
 from harness.metrics.rewards import Tariff
 
 
@@ -20,7 +21,7 @@ class Player:
 
     def __init__(self, job: Job, new_learner: Callable[[], Learner], tariff: Tariff) -> None:
         self._new_learner, self._tariff = new_learner, tariff
-        job.learner.load(job.context)
+        job.learner.start()
         job.learner.fit(*job.train, job.context)
         self._first = job, describe_fit(job)
 
@@ -34,7 +35,7 @@ class Player:
         """Above zero for a row that it wants reviewed; the highest go first."""
         learner, context = self._job.learner, self._job.context
         if self._mode == "online" and isinstance(learner, Policy):
-            return learner.explore(rows)
+            return learner.explore(rows, context)
         scores = all_scores(learner, rows, context)
         if learner.decides:
             return scores

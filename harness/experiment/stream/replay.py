@@ -8,15 +8,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from harness.data.history import Floats
 from harness.data.table import Rows
 from harness.experiment.stream.scenario import Batch, Mode, Stream
 from harness.methods.policy import Feedback
-from harness.metrics.decisions import Floats
 from harness.metrics.rewards import Tariff
 
 
 def replay(
-    stream: Stream, player: Any, see: Callable[[Rows], Rows], mode: Mode
+    stream: Stream, player: Any, see: Callable[[Batch], Rows], mode: Mode
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Each period's weighted counts and reward, and each synthetic row with its decision."""
     outcomes, synthetic = [], []
@@ -31,7 +31,7 @@ def replay(
 
 
 def _decisions(
-    stream: Stream, player: Any, see: Callable[[Rows], Rows], mode: Mode
+    stream: Stream, player: Any, see: Callable[[Batch], Rows], mode: Mode
 ) -> Iterator[tuple[Batch, NDArray[np.bool_]]]:
     scenario, last = stream.scenario, None
     waiting: deque[tuple[Feedback, pd.Series]] = deque()
@@ -41,7 +41,7 @@ def _decisions(
         if mode == "refit" and period % scenario.refit_every == 0:
             player.refit()
         batch = stream.batch(period, last)
-        rows, facts = see(batch.rows), batch.facts
+        rows, facts = see(batch), batch.facts
         weights = facts["weight"].to_numpy()
         flagged = _reviewed(player.priorities(rows, facts["amount"]), weights, scenario.budget)
         yield batch, flagged

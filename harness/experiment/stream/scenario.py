@@ -8,12 +8,12 @@ import pandas as pd
 from numpy.typing import NDArray
 from pydantic import Field
 
+from harness.data.history import Floats
 from harness.data.split import Part, periods_of
 from harness.data.table import Rows
 from harness.experiment.bench import Bench
 from harness.experiment.request import Listed
 from harness.files import Strict
-from harness.metrics.decisions import Floats
 from harness.metrics.rewards import Tariff
 from harness.prompts.selection import Neighbours
 
@@ -40,7 +40,7 @@ class Scenario(Strict):
 @dataclass(frozen=True)
 class Batch:
     rows: Rows
-    facts: pd.DataFrame  # label, weight, amount and synthetic, which no policy is handed
+    facts: pd.DataFrame  # label, weight, amount, synthetic and more, which no policy is handed
 
 
 class Stream:
@@ -79,7 +79,7 @@ class Stream:
         random = np.random.default_rng([self.seed, period])
         real = self._rows[period]
         rows, labels = table.features.iloc[real], table.labels[real]
-        sources = real  # of each row's amount, where that is not a feature
+        sources = real  # of each row's accounts, and of its amount where that is not a feature
         if count := scenario.inject:
             drawn = random.integers(len(self._frauds), size=count)
             parents, nearest = self._frauds.iloc[drawn], self._frauds.iloc[self._nearest[drawn]]
@@ -94,12 +94,24 @@ class Stream:
             rows = pd.concat([rows[~drifting], moved]).loc[rows.index]
             synthetic |= drifting
         facts = {"label": labels, "weight": self.weights[labels], "synthetic": synthetic}
+        # An injected row takes place when a real one of its period does.
+        moments = np.random.default_rng([self.seed, period, 1]).choice(real, scenario.inject)
+        facts |= {"source": sources, "moment": np.append(real, moments)}
         amounts = self._amounts(rows, sources)
         # Shuffled, so that a row's place gives nothing away and breaks ties fairly.
         order = random.permutation(len(rows))
         return Batch(
             rows.iloc[order], pd.DataFrame(facts | {"amount": amounts}, rows.index).iloc[order]
         )
+
+    def enter(self, batch: Batch) -> None:
+        """Have the history hold the batch's made-up rows, so that they are neighbours too."""
+        history, made = self.bench.folds[0].history, batch.facts["synthetic"].to_numpy()
+        if made.any() and history.times is not None:
+            facts = batch.facts[made]
+            history.amend(
+                batch.rows[made], history.times[facts["moment"]], history.accounts[facts["source"]]
+            )
 
     def _drifted_share(self, period: int) -> float:
         if self.scenario.drift == "none" or period < self.drift_begins:

@@ -7,15 +7,17 @@ import numpy as np
 from pydantic import Field
 
 from harness.algorithms.transactions import Matrix, Transactions, at_rate
+from harness.data.history import Floats
+from harness.data.split import evenly_spaced
 from harness.data.table import Labels
-from harness.methods.policy import Feedback, Policy, PolicySettings
+from harness.methods.policy import Feedback, PolicySettings, RowPolicy
 from harness.methods.step import Context, Labelled
-from harness.metrics.decisions import Floats
+from harness.store.state import State
 
 _PAPER_STEPS = 100_000
 _ENVIRONMENTS = 512
 _EASE_IN = 0.6  # of the steps
-_ROWS_FOR_CURVES = 2048
+_ROWS_FOR_CURVES = 1024  # of each class
 _NEWS = 0.3  # the most that one update's rows weigh within their class
 
 
@@ -29,29 +31,28 @@ class AgentSettings(PolicySettings):
     hidden: int | None = Field(default=None, ge=1)
 
 
-class Agent(Policy):
+class Agent(RowPolicy):
     Settings = AgentSettings
     settings: AgentSettings
     algorithm: ClassVar[str]
     tuned: ClassVar[dict[str, Any]]
     paper: ClassVar[dict[str, Any]] = {}
 
-    def load(self, context: Context) -> None:
+    def start(self) -> None:
         import_module("harness.algorithms.agents")
         import_module("torch._dynamo")  # an optimizer's first use would, and that takes seconds
 
     def train(self, rows: Transactions, labels: Labels, context: Context) -> None:
-        from harness.algorithms.agents import Coach, make_agent
+        from harness.algorithms.agents import Coach
 
         paper = self.settings.preset == "paper"
         usual = _PAPER_STEPS if paper else int(np.clip(100 * len(labels), 50_000, 500_000))
         steps = self.settings.steps or usual
         self._memory, self._labels = rows, labels
-        environment = self._environment(rows, ease_in=int(steps * _EASE_IN))
-        self.agent = make_agent(self.algorithm, paper, environment, context.seed, **self._options())
+        self._make(rows, context.seed, ease_in=int(steps * _EASE_IN))
         held = context.validation and self.transactions(context.validation, context)
         coach = Coach(steps, _sample(rows, labels, context), held, context.report)
-        self.agent.learn(steps, coach, log_interval=None)
+        self._learn(steps, coach)
         self.curves = coach.curves
 
     def update(self, feedback: Feedback, context: Context) -> None:
@@ -61,16 +62,41 @@ class Agent(Policy):
         share = _NEWS * counts / (counts + 5)
         weights = [old.chances * (1 - share)[self._labels], new.chances * share[feedback.labels]]
         self._labels = np.concatenate([self._labels, feedback.labels])
-        self._memory = Transactions(
-            np.vstack([old.features, new.features]),
-            np.vstack([old.payoffs, new.payoffs]),
-            at_rate(self._labels, context.base_rate, np.concatenate(weights)),
+        self._memory = Transactions.joined(
+            [old, new], self._labels, context.base_rate, np.concatenate(weights)
         )
         self.agent.set_env(self._environment(self._memory))
         self.agent.set_random_seed(
             int(np.random.default_rng([context.seed, len(self._labels)]).integers(2**31))
         )
-        self.agent.learn(self.settings.update_steps, log_interval=None)
+        self._learn(self.settings.update_steps)
+
+    def _learn(self, steps: int, coach: Any = None) -> None:
+        from harness.algorithms.small_networks import threads_for
+
+        with threads_for(sum(self.observe.widths)):
+            self.agent.learn(steps, coach, log_interval=None)
+
+    def save(self, context: Context) -> State:
+        from harness.algorithms.small_networks import arrays_of
+
+        return super().save(context) | {"weights": arrays_of(self.agent.policy)}
+
+    def load(self, state: State, context: Context) -> None:
+        from harness.algorithms.small_networks import load_arrays
+
+        super().load(state, context)
+        blank = np.zeros((2, sum(self.observe.widths)), np.float32)
+        self._make(Transactions(blank, np.eye(2), np.full(2, 0.5)), context.seed)
+        load_arrays(self.agent.policy, state["weights"])
+
+    def _make(self, rows: Transactions, seed: int, ease_in: int = 0) -> None:
+        from harness.algorithms.agents import make_agent
+        from harness.algorithms.small_networks import threads_for
+
+        stock, environment = self.settings.preset == "paper", self._environment(rows, ease_in)
+        with threads_for(sum(self.observe.widths)):  # first weights differ with the threads
+            self.agent = make_agent(self.algorithm, stock, environment, seed, **self._options())
 
     def preference(self, features: Matrix) -> Floats:
         from harness.algorithms.agents import preference
@@ -139,7 +165,6 @@ class Ppo(Agent):
 
 def _sample(rows: Transactions, labels: Labels, context: Context) -> Transactions:
     """Some rows of each class, evenly spaced."""
-    classes = (np.flatnonzero(labels == label) for label in (0, 1))
-    kept = np.concatenate([own[:: 2 * len(own) // _ROWS_FOR_CURVES + 1] for own in classes])
+    kept = evenly_spaced(labels, _ROWS_FOR_CURVES)
     chances = at_rate(labels[kept], context.base_rate)
     return Transactions(rows.features[kept], rows.payoffs[kept], chances)

@@ -6,10 +6,11 @@ import numpy as np
 from pydantic import Field
 
 from harness.algorithms.transactions import Matrix, Transactions
+from harness.data.history import Floats
 from harness.data.table import Labels
-from harness.methods.policy import Feedback, Policy, PolicySettings
+from harness.methods.policy import Feedback, PolicySettings, RowPolicy
 from harness.methods.step import Context, Labelled
-from harness.metrics.decisions import Floats
+from harness.store.state import State
 
 _BATCH = 2048
 
@@ -29,20 +30,13 @@ class GreedySettings(BanditSettings):
     epsilon: float = Field(default=0.02, ge=0, le=1)
 
 
-class Bandit(Policy):
+class Bandit(RowPolicy):
     algorithm: ClassVar[str]
     exploration: ClassVar[str] = "alpha"
 
     def train(self, rows: Transactions, labels: Labels, context: Context) -> None:
-        from harness.algorithms import linear_bandits
-
         settings, random = self.settings, np.random.default_rng(context.seed)
-        self.bandit: Any = getattr(linear_bandits, self.algorithm)(
-            rows.features.shape[1] + 1,
-            settings.penalty,
-            getattr(settings, self.exploration),
-            context.seed,
-        )
+        self._make(context.seed)
         self._usual_stake = float(rows.chances @ np.abs(np.diff(rows.payoffs)[:, 0]))
         self._remembered, rows = float(settings.steps), rows.for_learning()
         for start in range(0, settings.steps, _BATCH):
@@ -66,10 +60,29 @@ class Bandit(Policy):
         features = _with_intercept(rows.features)
         self.bandit.learn(features, feedback.flagged, np.sign(gain), weights, keep)
 
+    def save(self, context: Context) -> State:
+        return super().save(context) | {"actions": [a.coefficients for a in self.bandit.actions]}
+
+    def load(self, state: State, context: Context) -> None:
+        super().load(state, context)
+        self._make(context.seed)
+        for action, coefficients in zip(self.bandit.actions, state["actions"], strict=True):
+            action.coefficients = coefficients
+
+    def _make(self, seed: int) -> None:
+        from harness.algorithms import linear_bandits
+
+        self.bandit: Any = getattr(linear_bandits, self.algorithm)(
+            sum(self.observe.widths) + 1,
+            self.settings.penalty,
+            getattr(self.settings, self.exploration),
+            seed,
+        )
+
     def preference(self, features: Matrix) -> Floats:
         return np.asarray(self.bandit.preference(_with_intercept(features)))
 
-    def explore(self, rows: Any) -> Floats:
+    def explore(self, rows: Any, context: Context) -> Floats:
         return np.asarray(self.bandit.explore(_with_intercept(self.observe(rows))))
 
 

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from pydantic import Field, PositiveInt
 
-from harness.algorithms.schedule import Places, Schedule
-from harness.data.table import Labels, Rows
+from harness.algorithms.schedule import Schedule
+from harness.data.table import Places, Rows
 from harness.engines.base import Ids
 from harness.engines.models import encoder_length, load_encoder, load_tokenizer
 from harness.methods.reader import ReaderSettings, Size
@@ -43,8 +43,8 @@ class Encoder(Tuned):
     def most_validation_rows(self) -> int:
         return self.rows_to_afford(1000)
 
-    def prepare(self, rows: Rows, labels: Labels, context: Context) -> None:
-        super().prepare(rows, labels, context)
+    def _open(self, keys: list[str], training: Any, context: Context) -> None:
+        super()._open(keys, training, context)
         with context.cache.cost.start_up():
             self._limit = encoder_length(self.engine.model)
             self._tokenizer = load_tokenizer(self.engine.model)

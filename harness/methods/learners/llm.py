@@ -1,18 +1,20 @@
 """A causal language model that reads labelled examples and then the row in question."""
 
+from itertools import chain
 from typing import Any, Literal
 
 import numpy as np
 from pydantic import Field
 
 from harness.data.split import Count, Part
-from harness.data.table import Labels, Rows
+from harness.data.table import Labels, Places, Rows
 from harness.engines.backends import Backend, EngineSpec, choose_engine
 from harness.engines.base import Engine, Prompt
 from harness.methods.causal import CausalReader, CausalSettings
-from harness.methods.step import Context
+from harness.methods.step import Context, Labelled
 from harness.prompts.prompter import Prompter
-from harness.prompts.selection import Neighbours, Places, balanced_windows
+from harness.prompts.selection import Neighbours, balanced_windows
+from harness.store.state import State
 
 
 class LlmSettings(CausalSettings):
@@ -47,18 +49,32 @@ class PromptedLlm(CausalReader):
 
     def prepare(self, rows: Rows, labels: Labels, context: Context) -> None:
         super().prepare(rows, labels, context)
-        self._neighbours, shots = None, np.arange(len(rows))
+        shots = np.arange(len(rows))
         if context.validation:
             shots = self.examples_among(labels, context.seed)
             self.notes.append(f"{len(shots)} {self.settings.select} training rows as examples")
-        if self.settings.select == "nearest" and len(shots):
-            self._neighbours = Neighbours(rows[[c.key for c in self._wording.columns]], labels)
+        if self._find_neighbours():
             shots = self._shots_for(self._sample.iloc[:1])
-        self.shares_prefix = not self._neighbours
         self._windows = self._split(shots, context)
         self.members = len(self._windows)
         if self.members > 1:
             self.notes.append(f"mean of {self.members} windows of the shots")
+
+    def save(self, context: Context) -> State:
+        windows, (rows, labels) = [window.shot_rows for window in self._windows], self._training
+        if not self._neighbours:
+            rows, labels = self._training.take(np.flatnonzero(rows.index.isin([*chain(*windows)])))
+        shots = {"rows": self._shown(rows), "labels": labels, "windows": windows}
+        return super().save(context) | shots
+
+    def load(self, state: State, context: Context) -> None:
+        super().load(state, context)
+        self._training = Labelled(state["rows"], state["labels"])
+        self._find_neighbours()
+        self._windows = [
+            self._prompter(state["rows"].index.get_indexer(own)) for own in state["windows"]
+        ]
+        self.members = len(self._windows)
 
     def prompter(self, row: Rows, member: int) -> Prompter:
         if not self._neighbours:
@@ -80,6 +96,13 @@ class PromptedLlm(CausalReader):
     def _other_way(self) -> str:
         could_split = self.settings.overflow == "refuse" and len(self._training.rows)
         return "--overflow windows, " if could_split else ""
+
+    def _find_neighbours(self) -> bool:
+        (rows, labels), self._neighbours = self._training, None
+        if self.settings.select == "nearest" and len(rows):
+            self._neighbours = Neighbours(rows[[c.key for c in self._wording.columns]], labels)
+        self.shares_prefix = not self._neighbours
+        return not self.shares_prefix
 
     def _shots_for(self, row: Rows) -> Places:
         assert self._neighbours

@@ -5,13 +5,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from pydantic import Field
 
-from harness.algorithms.schedule import Places, Schedule
-from harness.data.table import Labels, Rows
+from harness.algorithms.schedule import Schedule
+from harness.data.table import Labels, Places, Rows
 from harness.engines.base import Prompt
 from harness.engines.models import load_weights
 from harness.methods.causal import CausalReader, CausalSettings
 from harness.methods.step import Context
 from harness.methods.tuned import Tuned
+from harness.prompts.prompter import Prompter
+from harness.store.state import State
 
 if TYPE_CHECKING:
     from harness.algorithms.tuning import Lesson, Weights
@@ -37,6 +39,13 @@ class LoraLlm(Tuned, CausalReader):
     def prepare(self, rows: Rows, labels: Labels, context: Context) -> None:
         super().prepare(rows, labels, context)
         self._alone = self._prompter(np.arange(0))
+
+    def load(self, state: State, context: Context) -> None:
+        super().load(state, context)
+        self._alone = self._prompter(np.arange(0))
+
+    def prompter(self, row: Rows, member: int) -> Prompter:
+        return self._alone
 
     def prompts(self, rows: Rows, member: int = 0) -> list[Prompt]:
         return self._alone.prompts(rows)

@@ -5,23 +5,24 @@ With their own defaults LightGBM cannot split fewer than 40 rows, nor XGBoost fe
 
 from abc import abstractmethod
 from collections.abc import Iterator
-from importlib import import_module, metadata
+from importlib import import_module
 from typing import Any, ClassVar, Literal
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import Field
 
+from harness.algorithms.transactions import Matrix
 from harness.data.table import Labels, Rows
 from harness.data.task import Task
 from harness.files import Strict
-from harness.methods.step import Context, Learner, Scores
-
-Matrix = NDArray[np.float32]
+from harness.methods.step import Context, Learner, Scores, installed_version
+from harness.process import cores
+from harness.store.state import Blob, State
 
 _FEW_ROWS = 500  # up to here, several columns often fit equally well, so each cut samples some
 _MOST_ROUNDS = 1000
 _PATIENCE = 30
+_CELLS_FOR_THREADS = 500_000
 _MOST_FOREST_ROWS = 200_000
 
 
@@ -51,13 +52,14 @@ class LightGbmSettings(BoostingSettings):
 
 class Trees(Learner):
     apart = True
+    kept = ("model",)
     module: ClassVar[str]
     distribution: ClassVar[str]
 
     def identity(self, task: Task) -> Any:
-        return [super().identity(task), _installed_version(self.distribution)]
+        return [super().identity(task), installed_version(self.distribution)]
 
-    def load(self, context: Context) -> None:
+    def start(self) -> None:
         import_module(self.module)
 
     def fit(self, rows: Rows, labels: Labels, context: Context) -> None:
@@ -105,12 +107,16 @@ class RandomForest(Trees):
             kept[random.choice(legitimate, _MOST_FOREST_ROWS, replace=False)] = True
             matrix, labels = matrix[kept], labels[kept]
             self.notes.append(f"trained on every fraud and {_MOST_FOREST_ROWS:,} legitimate rows")
-        jobs = -1 if len(labels) > _FEW_ROWS else 1
+        jobs = cores() if len(labels) > _FEW_ROWS else 1
         return RandomForestClassifier(n_jobs=jobs, **parameters).fit(matrix, labels)
 
     def log_odds(self, matrix: Matrix) -> Any:
         # Threads add up the trees in any order; rounding makes the sums repeat.
-        votes = self.model.set_params(n_jobs=-1).predict_proba(matrix)[:, 1].round(10)
+        votes = (
+            self.model.set_params(n_jobs=1 if _threads(matrix) else cores())
+            .predict_proba(matrix)[:, 1]
+            .round(10)
+        )
         half_a_vote = 0.5 / self.model.n_estimators
         return np.log((votes + half_a_vote) / (1 - votes + half_a_vote))
 
@@ -131,11 +137,24 @@ class XGBoost(Trees):
     ) -> Any:
         from xgboost import XGBClassifier
 
-        model = XGBClassifier(early_stopping_rounds=_PATIENCE if stopping else None, **parameters)
+        model = XGBClassifier(
+            early_stopping_rounds=_PATIENCE if stopping else None,
+            n_jobs=_threads(matrix),
+            **parameters,
+        )
         return model.fit(matrix, labels, eval_set=stopping or None, verbose=False)
 
     def log_odds(self, matrix: Matrix) -> Any:
         return self.model.predict(matrix, output_margin=True)
+
+    def save(self, context: Context) -> State:
+        return {"model": Blob("json", bytes(self.model.get_booster().save_raw("json")))}
+
+    def load(self, state: State, context: Context) -> None:
+        from xgboost import XGBClassifier
+
+        self.model = XGBClassifier()
+        self.model.load_model(bytearray(state["model"].content))
 
 
 class LightGbm(Trees):
@@ -161,6 +180,7 @@ class LightGbm(Trees):
             "verbose": -1,
             "deterministic": True,
             "force_row_wise": True,
+            "num_threads": _threads(matrix),
         }
         data = lightgbm.Dataset(matrix, labels)
         return lightgbm.train(
@@ -172,14 +192,17 @@ class LightGbm(Trees):
         )
 
     def log_odds(self, matrix: Matrix) -> Any:
-        return self.model.predict(matrix, raw_score=True)
+        return self.model.predict(matrix, raw_score=True, num_threads=_threads(matrix))
+
+    def save(self, context: Context) -> State:
+        return {"model": Blob("txt", self.model.model_to_string().encode())}
+
+    def load(self, state: State, context: Context) -> None:
+        import lightgbm
+
+        self.model = lightgbm.Booster(model_str=state["model"].content.decode())
 
 
-def _installed_version(distribution: str) -> str:
-    """Read without importing the library, which must stay out of the process that has torch."""
-    found = (
-        d
-        for name in (distribution, f"{distribution}-cpu")
-        for d in metadata.distributions(name=name)
-    )
-    return next((d.version for d in found), "")
+def _threads(matrix: Matrix) -> int:
+    """On a small table threads gain nothing, and on a busy machine they wait for each other."""
+    return 1 if matrix.size < _CELLS_FOR_THREADS else 0

@@ -12,6 +12,7 @@ from harness.data.task import Task
 from harness.errors import CellError
 from harness.methods.reader import Reader
 from harness.methods.step import Context, Labelled, View
+from harness.store.state import State
 
 
 class TextView(View):
@@ -30,6 +31,12 @@ class TextView(View):
 
     def identity(self, task: Task) -> Any:
         return [self.reader.version, self.reader.identity(task)]
+
+    def save(self, context: Context) -> State:
+        return self.reader.save(context)
+
+    def load(self, state: State, context: Context) -> None:
+        self.reader.load(state, context)
 
     def most_training_rows(self) -> int | None:
         return self.reader.most_training_rows() or self.reader.rows_to_afford(1000)

@@ -1,0 +1,80 @@
+"""What a saved model records of itself. docs/models.md describes the format."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from harness.algorithms.scaling import Observer, Scaler
+from harness.data.task import Task
+from harness.files import validate
+from harness.methods.links import Space
+from harness.methods.reader import Reader
+from harness.methods.registry import LEARNERS, STEPS
+from harness.methods.step import Context, Step
+from harness.methods.views.raw import Encoding
+from harness.methods.views.text import TextView
+from harness.prompts.cells import ColumnFacts
+from harness.prompts.template import Template
+from harness.store.records import Fit
+from harness.store.state import Files, unpack
+
+FORMAT = 1
+
+_RECORDS = (ColumnFacts, Encoding, Observer, Scaler, Space)
+# Where rows are sent, and what code runs, is for whoever uses the model to say.
+_NOT_KEPT = {"backend", "url"}
+
+
+class StepCard(BaseModel):
+    name: str
+    version: int
+    settings: dict[str, Any]  # all of them, since defaults may change
+    template: str | None = None
+
+    @classmethod
+    def of(cls, step: Step) -> "StepCard":
+        name = next(name for name, kind in STEPS.items() if kind is type(step))
+        own = step.reader if isinstance(step, TextView) else step
+        settings, template = own.settings.model_dump(mode="json", exclude=_NOT_KEPT), None
+        if isinstance(own, Reader):
+            model, template = own.engine.model, own.template.source
+            exact = model.fingerprint if model.revision else str(Path(model.location).resolve())
+            settings |= {"model": exact, "dtype": own.engine.dtype}
+        return cls(name=name, version=step.version, settings=settings, template=template)
+
+    def restored(self, files: Files, context: Context, serving: dict[str, Any]) -> Any:
+        """`serving` holds `engine`, and any of a language model's settings that are to change."""
+        step = self._unfitted(STEPS[self.name], serving)
+        step.load(unpack(files, _RECORDS), context)
+        return step
+
+    def _unfitted(self, kind: type[Step], serving: dict[str, Any]) -> Any:
+        if issubclass(kind, TextView):
+            own = serving | kind.fixed | ({"url": None} if "backend" in kind.fixed else {})
+            return kind(partial(self._unfitted, LEARNERS[kind.source], own))
+        settings = {key: value for key, value in self.settings.items() if key not in _NOT_KEPT}
+        settings |= {
+            key: value for key, value in serving.items() if key in kind.Settings.model_fields
+        }
+        if settings.get("url"):
+            settings["dtype"] = "auto"
+        chosen = validate(kind.Settings, settings, f"The settings of {self.name}")
+        if not issubclass(kind, Reader):
+            return kind(chosen)
+        template = Template(Path("the model's template"), str(self.template))
+        return kind(chosen, template, kind.choose_engine(chosen, serving["engine"]))
+
+
+class Card(BaseModel):
+    format: int = FORMAT
+    method: str
+    steps: list[StepCard]  # the learner, then its views
+    task: Task  # with every column spelled out
+    habits: dict[str, str]  # how the table wrote each column, should a new file leave a doubt
+    masked: dict[str, str]  # columns that read as one word in a prompt
+    fit: Fit
+    base_rate: float
+    threshold: float  # the probability above which the task's rewards pay for flagging
+    seed: int

@@ -1,0 +1,1 @@
+"""Cells run in other processes, on this machine or on a Ray cluster."""

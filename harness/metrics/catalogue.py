@@ -1,0 +1,75 @@
+"""Every metric by name."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from harness.data.history import Floats
+from harness.data.task import Rewards
+from harness.errors import InputError, suggest
+from harness.metrics import confusion, operating, ranking
+from harness.metrics.intervals import Estimate
+from harness.metrics.sample import Sample
+
+_RANKING = {
+    f.__name__: f for f in (ranking.roc_auc, ranking.average_precision, ranking.recall_at_1pct_fpr)
+}
+_AT_BUDGET = ("precision_at_budget", "recall_at_budget")
+_OF_PROBABILITIES = {f.__name__: f for f in (operating.brier, operating.calibration_error)}
+COSTS = {"tokens_per_row": "tokens", "seconds_per_row": "seconds"}
+METRICS = (*_RANKING, *confusion.NAMES, *_AT_BUDGET, "money_saved", *_OF_PROBABILITIES, *COSTS)
+LOWER_IS_BETTER = {"false_positive_rate", *_OF_PROBABILITIES}
+NEED_CALIBRATION = {*confusion.NAMES, "money_saved", *_OF_PROBABILITIES}
+
+
+def check_metrics(metrics: Sequence[str]) -> None:
+    for metric in metrics:
+        if metric not in METRICS:
+            raise InputError(f"There is no metric '{metric}'. {suggest(metric, METRICS)}")
+
+
+@dataclass(frozen=True)
+class Terms:
+    rewards: Rewards
+    budget: float  # the share of all rows that can be reviewed
+    review_cost: float
+    amounts: Floats | None  # of the frauds
+
+
+@dataclass
+class Measurer:
+    sample: Sample
+    terms: Terms
+
+    def __call__(self, metric: str) -> Estimate:
+        """Any but the costs."""
+        sample, terms = self.sample, self.terms
+        if metric in _RANKING:
+            return _RANKING[metric](sample)
+        if metric in _AT_BUDGET:
+            return _noted(
+                self._at_budget[_AT_BUDGET.index(metric)],
+                f"{100 * terms.budget:.3g}% of rows flagged",
+            )
+        if metric in _OF_PROBABILITIES:
+            if sample.probabilities is None:
+                return _absent("its score is no probability")
+            return _OF_PROBABILITIES[metric](sample)
+        if metric != "money_saved":
+            return confusion.of_decisions(metric, sample, terms.rewards)
+        if terms.amounts is None:
+            return _absent("needs a run with --amount")
+        estimate = operating.money_saved(sample, terms.amounts, terms.review_cost)
+        return _noted(estimate, f"for each row, at {terms.review_cost:,.2f} a review")
+
+    @cached_property
+    def _at_budget(self) -> tuple[Estimate, Estimate]:
+        return operating.at_budget(self.sample, self.terms.budget)
+
+
+def _noted(estimate: Estimate, note: str) -> Estimate:
+    return estimate._replace(note="; ".join(filter(None, [note, estimate.note])))
+
+
+def _absent(note: str) -> Estimate:
+    return Estimate(None, None, None, "not applicable", note)

@@ -1,0 +1,105 @@
+"""Who is ahead among the lines of one task and one shot count, and across tasks."""
+
+from typing import Any
+
+import pandas as pd
+
+from harness.errors import InputError, suggest
+from harness.metrics.catalogue import LOWER_IS_BETTER
+from harness.metrics.intervals import Estimate
+from harness.report.lines import shown
+from harness.report.measured import Measured, joined
+from harness.store.records import NAMES
+
+Judged = tuple[Estimate, str | None]  # with "best", "tied", "behind" or "ahead"
+
+
+def beside_best(column: list[Measured], metric: str) -> list[Judged]:
+    """A line is behind only if that is sure after allowing for every comparison with the best."""
+    estimates, direction = [own.estimate(metric) for own in column], _direction(metric)
+    ranked = [at for at, own in enumerate(estimates) if own.status == "ok" and own.sources]
+    verdicts: dict[int, str] = {}
+    if len(ranked) > 1:
+        best = max(ranked, key=lambda at: direction * (estimates[at].value or 0))
+        for at in ranked:
+            if estimates[at].value == estimates[best].value:
+                verdicts[at] = "best"
+            elif gap := column[at].less(column[best], metric, [estimates[at], estimates[best]]):
+                verdicts[at] = "behind" if direction * gap.sign(len(ranked) - 1) < 0 else "tied"
+    return [(own, verdicts.get(at)) for at, own in enumerate(estimates)]
+
+
+def beside(column: list[Measured], other: Measured | None, metric: str) -> list[Judged]:
+    """Each line less `other`. An interval is 95% by itself; a verdict allows for all of them."""
+    if other is None or (base := other.estimate(metric)).status != "ok" or not base.sources:
+        absent = Estimate(None, None, None, "not applicable", "no figure to compare with")
+        return [(absent, None) for _ in column]
+    estimates = [own.estimate(metric) for own in column]
+    count, judged = sum(own.status == "ok" for own in estimates), list[Judged]()
+    for own, estimate in zip(column, estimates, strict=True):
+        if estimate.status == "ok" and (gap := own.less(other, metric, [estimate, base])):
+            verdict = ("tied", "ahead", "behind")[_direction(metric) * gap.sign(count)]
+            judged.append((Estimate(gap.value, *gap.interval(), note=estimate.note), verdict))
+        elif estimate.status == "ok":
+            note = joined(estimate.note, "the seeds that both have support no figure")
+            judged.append((Estimate(None, None, None, "not applicable", note), None))
+        else:
+            judged.append((estimate._replace(value=None, low=None, high=None), None))
+    return judged
+
+
+def title_of(names: Any) -> str:
+    """What `named` takes, and what a plot calls a line."""
+    return " ".join(filter(None, (shown(names[key]) for key in ("method", "template", "variant"))))
+
+
+def named(candidates: list[Any], words: str) -> list[int]:
+    """The lines with that method and any further words, and of those, the fewest other settings."""
+    found = {}
+    for at, names in enumerate(candidates):
+        method, variant = shown(names["method"]), shown(names["variant"]).split()
+        if words == method or words.startswith(f"{method} "):
+            rest = set(words.removeprefix(method).split())
+            if rest <= {shown(names["template"]), shown(names["model"]), *variant}:
+                found[at] = len(set(variant) - rest)
+    return [at for at, others in found.items() if others == min(found.values())]
+
+
+def reference(lines: list[Measured], words: str) -> dict[Any, Measured]:
+    """By shots."""
+    chosen = [lines[at] for at in named([own.line.names for own in lines], words)]
+    titles = dict.fromkeys(title_of(own.line.names) for own in chosen or lines)
+    if not chosen:
+        task = lines[0].line.names["task"]
+        raise InputError(f"{task} has no line '{words}' to compare with. {suggest(words, titles)}")
+    if len(by_shots := {own.line.names["shots"]: own for own in chosen}) < len(chosen):
+        raise InputError(
+            f"'{words}' is several lines. Add a template, model or setting, as in"
+            f" --against '{next(iter(titles))}'."
+        )
+    return by_shots
+
+
+def ranks_across_tasks(records: pd.DataFrame) -> pd.DataFrame:
+    """Each line's mean rank, among the lines that have a figure on every task."""
+    line, tasks = [*NAMES[1:], "metric"], records["task"].nunique()
+    ranked = records[(records["status"] == "ok") & records["verdict"].notna()]
+    by_line = ranked.groupby(line, dropna=False, sort=False)
+    ranked = ranked[by_line["task"].transform("size") == tasks]
+    worse = -ranked["value"] * ranked["metric"].map(_direction).astype(float)
+    ranked = ranked.assign(
+        rank=worse.groupby(
+            [ranked[name] for name in ("task", "shots", "metric")], sort=False
+        ).rank(),
+        leading=ranked["verdict"] != "behind",
+    )
+    sums = {
+        "mean_rank": ("rank", "mean"),
+        "best_or_tied": ("leading", "sum"),
+        "tasks": ("task", "size"),
+    }
+    return ranked.groupby(line, dropna=False, sort=False).agg(**sums).reset_index()
+
+
+def _direction(metric: str) -> int:
+    return -1 if metric in LOWER_IS_BETTER else 1

@@ -1,0 +1,207 @@
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import roc_auc_score
+from support import bench, real_data, scores
+
+import harness
+from harness import InputError
+from harness.algorithms import graph
+from harness.data.history import History
+from harness.experiment.grid import only_cell
+from harness.experiment.job import all_scores, through_views
+
+QUICK = {"gcn.epochs": 2, "gcn.hidden": 16}
+QUICK_AGENT = {"gcn-dqn.epochs": 3, "gcn-dqn.hidden": 16, "gcn-dqn.steps": 1000}
+
+
+def listed(neighbours):
+    return [[other for other in row if other >= 0] for row in neighbours.tolist()]
+
+
+def before(times, row):
+    """The latest first."""
+    earlier = [other for other in range(len(times)) if (times[other], other) < (times[row], row)]
+    return sorted(earlier, key=lambda other: (times[other], other), reverse=True)
+
+
+@pytest.mark.parametrize(("seed", "width", "hours"), [(0, 3, 1), (1, 5, 6), (2, 9, 3)])
+def test_similar_rows_equal_brute_force(seed, width, hours):
+    random = np.random.default_rng(seed)
+    points = random.normal(0.8, 1, (700, width)).astype(np.float32)
+    points[100:140], points[7] = points[99], 0  # exact ties, and a row without a direction
+    times = random.integers(2 * hours, size=700) * 1800.0
+    units = points / np.linalg.norm(points.astype(float), axis=1, keepdims=True).clip(1e-30)
+    cosines = (units @ units.T).round(9)
+    expected = []
+    for row in range(700):
+        near = [o for o in before(times, row) if times[row] - times[o] <= 3600]
+        near = [other for other in near if cosines[row, other] > 0.9]
+        expected.append(sorted(near, key=lambda other: -cosines[row, other])[:4])
+    similar = graph.SimilarRows(points, times, 4, 3600, 0.9)
+    some = random.permutation(700)[:50]
+    assert listed(similar(some)) == [expected[row] for row in some]
+    assert listed(similar(np.arange(700))) == expected
+    assert {len(own) for own in expected} == {0, 1, 2, 3, 4}
+
+
+@pytest.mark.parametrize("timed", [True, False])
+def test_shared_accounts_equal_brute_force(timed):
+    random = np.random.default_rng(0)
+    accounts = random.integers(25, size=(200, 2)).astype(np.uint64)
+    times = random.integers(20, size=200).astype(float) if timed else np.zeros(200)
+    shared = graph.SharedAccounts(accounts, times if timed else None, 3)
+    for column in (0, 1):
+        assert listed(shared(np.arange(200), column)) == [
+            [other for other in before(times, row) if own and own in accounts[other]][:3]
+            for row, own in enumerate(accounts[:, column])
+        ]
+
+
+def test_aggregates_of_neighbours():
+    points, times = np.array([[0, 9, 1], [4, 9, 3], [1, 9, 6]], np.float32), np.array([0.0, 2, 7])
+    neighbours = np.array([[1, 0, -1], [-1, -1, -1]], np.int32)
+    found = graph.aggregate(points, np.array([0, 2]), times, np.array([2, 0]), neighbours)
+    np.testing.assert_array_equal(found, [[2, 7, 5, 6, 2, 2, 1, 3], [0, *[np.nan] * 7]])
+
+
+def test_names_are_shared_between_account_columns_and_numbers_are_not(frame):
+    frame = frame.assign(user=[1, 2] * 1000, shop=[2.0, None] * 1000)
+    frame.loc[1, "nameOrig"] = f" {frame['nameDest'][0]}"
+    accounts = bench(
+        data=frame, entity=["nameOrig", "nameDest", "user", "shop"]
+    ).table.events.accounts
+    assert accounts[1, 0] == accounts[0, 1] and accounts[1, 2] != accounts[0, 3]
+    assert accounts[1, 3] == 0
+
+
+@pytest.mark.parametrize(
+    ("method", "settings"),
+    [
+        ("gcn", QUICK),
+        ("gcn", QUICK | {"gcn.preset": "paper", "raw.preset": "paper"}),
+        ("gcn-dqn", QUICK_AGENT),
+        ("logistic:raw+neighbours", {}),
+    ],
+)
+def test_later_rows_change_no_earlier_score(method, settings, frame):
+    frame = frame.assign(step=frame["step"] // 24)  # long ties, which the file's order breaks
+    found = bench(data=frame, shots="all", set=settings)
+    job = found.job(only_cell(found.request, method, 0))
+    seen = through_views(job)
+    job.learner.fit(*seen.train, seen.context)
+    test = job.test.index.to_numpy()
+
+    def scored(changed):
+        donors, history = np.arange(len(changed)), found.folds[0].history
+        rows = history.rows.iloc[donors].set_axis(changed)
+        history.amend(rows, history.times[changed], history.accounts[donors])
+        result = all_scores(
+            job.learner, job.views.apply(history.rows.loc[test], job.context), seen.context
+        )
+        history.restore()
+        return result
+
+    original = all_scores(job.learner, seen.test, seen.context)
+    assert frame["step"][test[199]] == frame["step"][test[200]]
+    np.testing.assert_allclose(scored(test[200:])[:200], original[:200], atol=1e-5)
+    assert np.abs(scored(test[:200])[200:] - original[200:]).max() > 1e-3
+
+
+def test_sampling_test_rows_changes_no_score(frame):
+    options = {"data": frame, "method": ["gcn", "xgboost:neighbours"], "shots": 32, "set": QUICK}
+    few = scores(test_rows=20, out="few", **options)
+    both = few.merge(scores(out="all", **options), on=["method", "row"])
+    assert len(both) == 40
+    np.testing.assert_allclose(both["score_x"], both["score_y"], atol=1e-5)
+
+
+def test_only_a_graph_sees_what_an_account_did_before():
+    random = np.random.default_rng(0)
+    rows = pd.DataFrame({"x": random.normal(size=3000), "user": random.integers(1500, size=3000)})
+    rows["fraud"] = rows.groupby("user")["x"].shift() > 1
+    options = {"label": "fraud", "entity": "user", "shots": "all", "metric": "roc_auc", "seeds": 1}
+    settings = {"gcn.edges": ["auto", "none"], "gcn.epochs": 10, "gcn.hidden": 32}
+    table = harness.run(rows, method=["gcn", "xgboost:neighbours"], set=settings, **options)
+    joined, alone, tree = table["value"]
+    assert joined > 0.9 and tree > 0.9 and alone < 0.62
+
+
+def test_node_features_can_come_from_a_language_model(frame, tiny):
+    options = {"model": tiny, "template": "values", "shots": 8, "test_rows": 10, "set": QUICK}
+    found = scores(data=frame[:600], method="gcn:llm-embedding", **options)
+    assert found["score"].nunique() == 10
+
+
+def test_the_agent_steers_a_threshold_that_is_off():
+    from harness.algorithms.steering import GROUPS, NEUTRAL, Steersman, preference
+    from harness.algorithms.transactions import Transactions, at_rate
+
+    random = np.random.default_rng(0)
+    labels = (np.arange(2000) % 4 == 0).astype(np.int8)
+    parts = random.normal((labels[:, None] - 0.5) / 2, 0.5, (2000, GROUPS + 1)).astype(np.float32)
+    parts[:, -1] = 0
+    rows = Transactions(parts, np.array([[1.0, -1], [-1, 1]])[labels], at_rate(labels, 0.5))
+    steersman = Steersman(rows, 256, 10_000, seed=0)
+    assert [layer.out_features for layer in steersman.agent.q_net.q_net[::2]] == [256, 256, 19]
+    for shift in (-2.5, 2.5):
+        moved = replace(
+            rows, features=parts + np.float32(shift) * (np.arange(GROUPS + 1) == GROUPS)
+        )
+        dials = steersman.steer(moved, NEUTRAL)
+        rewards = [moved.mean_reward(preference(moved.features, d) > 0) for d in (NEUTRAL, dials)]
+        assert rewards[1] > rewards[0] + 0.1 and dials[-1] * shift > 0
+
+
+def test_both_networks_play_a_stream_and_meet_its_made_up_rows(frame, monkeypatch):
+    amended, amend = [], History.amend
+
+    def watched(history, rows, *links):
+        amend(history, rows, *links)
+        amended.append(history.rows.loc[rows.index].equals(rows))
+
+    monkeypatch.setattr(History, "amend", watched)
+    options = {"drift": "sudden", "inject": 3, "periods": 4, "refit_every": 2, "seeds": 1}
+    played = harness.stream(
+        "simulated", data=frame, method=["gcn", "gcn-dqn"], set=QUICK | QUICK_AGENT, **options
+    )
+    modes = played.summary["mode"].groupby(played.summary["policy"].str.split().str[0]).agg(set)
+    assert modes["gcn"] == {"frozen", "refit"} and len(modes["gcn-dqn"]) == 3
+    assert amended == [True] * 20 and not played.failed
+
+
+@pytest.mark.parametrize("method", ["gcn", "gcn-dqn", "xgboost:neighbours"])
+def test_a_graph_needs_time_or_accounts(method):
+    rows = pd.DataFrame({"x": np.linspace(0, 1, 100), "fraud": [0, 1] * 50})
+    with pytest.raises(InputError, match=r"has neither.*--time.*--entity"):
+        harness.run(rows, label="fraud", method=method, shots=4)
+
+
+def test_the_networks_rank_real_frauds():
+    options = {"method": "gcn", "shots": "all", "set": {"gcn.epochs": 10}}
+    found = scores("paysim", data=real_data("paysim_uniform.csv"), **options)
+    assert roc_auc_score(found["label"], found["score"]) > 0.97
+
+
+def test_the_papers_preprocessing(frame):
+    frame.loc[3, ["amount", "type"]] = None
+    found = bench(data=frame, shots="all", set={"raw.preset": "paper"})
+    job = found.job(only_cell(found.request, "xgboost", 0))
+    matrix = job.views.fit(job.train, job.context).rows[0]
+    training = frame.loc[matrix.index]
+    low, high = training["amount"].agg(["min", "max"])
+    scaled = (training["amount"].fillna(training["amount"].mean()) - low) / (high - low)
+    np.testing.assert_allclose(matrix["amount"], scaled, atol=1e-6)
+    assert matrix.loc[3, f"type={training['type'].mode()[0]}"] == 1
+    assert (matrix.filter(like="parties=").sum(axis=1) == 1).all()
+    assert matrix.min().min() == 0 and matrix.max().max() == 1
+    np.testing.assert_allclose(23 * matrix["hour of day"], training["step"] % 24, atol=1e-4)
+    np.testing.assert_allclose(
+        6 * matrix["day of week"], (training["step"] // 24 + 3) % 7, atol=1e-4
+    )
+    gaps = training["step"].diff()[1:]
+    np.testing.assert_allclose(
+        matrix["seconds since the previous row"][1:], gaps / gaps.max(), atol=1e-6
+    )

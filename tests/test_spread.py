@@ -1,0 +1,217 @@
+import os
+import signal
+import socket
+import time
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import psutil
+import pytest
+from support import scores
+
+import harness
+from harness import InputError
+from harness.experiment import runner
+from harness.experiment.spread import pools, schedule
+from harness.process import Apart, Helper
+
+NAMES = ["method", "template", "shots", "seed", "row"]
+
+
+@pytest.fixture
+def sweep(frame, tiny):
+    Path("own.jinja").write_text("{{ row.type }} of {{ row.amount | level }}: {{ answer }}\n")
+    methods = ["llm", "lightgbm", "dqn", "xgboost:raw+llm-logits"]
+    options = {"data": frame, "method": methods, "model": tiny, "dtype": "float32", "shots": 8}
+    return options | {
+        "template": "own.jinja",
+        "seeds": 2,
+        "test_rows": 60,
+        "set": {"dqn.steps": 20_000},
+    }
+
+
+def assert_same(first, second):
+    pd.testing.assert_frame_equal(first[NAMES], second[NAMES])
+    np.testing.assert_allclose(first["score"], second["score"], atol=1e-4)
+
+
+def in_mid_cell(monkeypatch, action):
+    """Once, just after a worker has been handed its second job."""
+    send, sent = schedule._Round._send, []
+
+    def watched(self, worker, batch):
+        sent.extend([worker] * bool(batch))
+        send(self, worker, batch)
+        if sent.count(worker) == 2 and None not in sent:
+            sent.append(None)
+            action(worker)
+
+    monkeypatch.setattr(schedule._Round, "_send", watched)
+
+
+def test_processes_give_the_local_scores_although_one_dies_and_a_cell_is_split(
+    sweep, monkeypatch, capsys
+):
+    local = scores(out="local", jobs=1, **sweep)
+    monkeypatch.setattr(schedule, "ROWS_A_SHARD", 25)
+    in_mid_cell(monkeypatch, lambda w: os.kill(*w.kill.__self__._pool._processes, signal.SIGKILL))
+    assert_same(scores(out="spread", jobs=2, **sweep), local)
+    assert "A worker was lost" in capsys.readouterr().err
+    assert list(Path("spread/features").rglob("*.parquet"))
+
+
+def test_a_split_encoder_is_tuned_once_and_its_weights_come_back(frame, tiny_bert, monkeypatch):
+    monkeypatch.setattr(schedule, "ROWS_A_SHARD", 10)
+    adopt, sent = harness.store.cache.Cache.adopt, []
+    monkeypatch.setattr(
+        harness.store.cache.Cache,
+        "adopt",
+        lambda own, files: sent.extend(files) or adopt(own, files),
+    )
+    options = {
+        "data": frame,
+        "method": "encoder",
+        "encoder": tiny_bert,
+        "shots": 8,
+        "test_rows": 40,
+    }
+    assert scores(jobs=2, out="run", **options)["score"].nunique() == 40
+    assert sum(name.endswith("weights.safetensors") for name in sent) == 1
+    assert len(list(Path("run/models").rglob("weights.safetensors"))) == 1
+
+
+def test_by_default_only_much_narrow_work_goes_to_other_processes(frame, monkeypatch):
+    threads, start = [], pools.Processes.start
+
+    def watched(self, needs, among):
+        threads.append(
+            (worker := start(self, needs, among)).kill.__self__._environment["OMP_NUM_THREADS"]
+        )
+        return worker
+
+    monkeypatch.setattr(pools.Processes, "start", watched)
+    monkeypatch.setattr(runner, "cores", lambda: 2)
+    options = {"data": frame, "method": "naive-bayes", "shots": [4, 8], "seeds": 2}
+    here = scores(out="here", **options)
+    assert not threads
+    monkeypatch.setattr(runner, "_SECONDS_WORTH_SPREADING", 0)
+    assert_same(scores(out="there", **options), here)
+    assert threads == ["1", "1"]
+
+
+def test_an_agent_learns_the_same_on_any_number_of_threads(frame):
+    import torch
+
+    before, found = torch.get_num_threads(), []
+    for threads in (1, 2):
+        torch.set_num_threads(threads)
+        options = {"method": "ppo", "shots": 32, "set": {"ppo.steps": 20_000}, "out": f"{threads}"}
+        found.append(scores(data=frame, **options))
+    torch.set_num_threads(before)
+    pd.testing.assert_frame_equal(*found, check_exact=True)
+
+
+def test_a_helper_keeps_what_it_hosts_however_large():
+    with closing(Helper("test")) as helper:
+        held = helper.host(list)
+        held.append(0)
+        helper.call(lambda: harness.process._kept[0].append(np.ones(50_000_000)))
+        time.sleep(1.1)  # loky looks at its memory once a second
+        assert [held.__getattr__("__len__")() for _ in range(3)] == [2] * 3
+
+
+def test_trees_in_a_process_of_their_own_as_on_macos(frame, monkeypatch):
+    options = {"data": frame, "method": "lightgbm"}
+
+    def everything(out):
+        played = harness.stream("simulated", periods=2, seeds=1, out=out, **options).summary
+        return (
+            scores(shots=16, out=out, **options),
+            played,
+            harness.fit("simulated", **options).predict(frame),
+        )
+
+    together = everything("together")
+    monkeypatch.setattr(Apart, "needed", True)
+    for first, second in zip(together, everything("apart"), strict=True):
+        pd.testing.assert_frame_equal(first, second)
+
+
+@pytest.fixture
+def cluster(tmp_path, monkeypatch):
+    """A head and a second node, on loopback. Each works in a folder that holds nothing."""
+    (home := tmp_path / "home").mkdir()
+    # Without this file Ray asks the clouds' metadata addresses, even with its statistics off.
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+    cluster_utils = pytest.importorskip("ray.cluster_utils")
+    made = cluster_utils.Cluster()
+
+    def add(**options):
+        with monkeypatch.context() as elsewhere:
+            elsewhere.setenv("HOME", str(home))
+            elsewhere.chdir(home)
+            made.add_node(
+                num_cpus=1, node_ip_address="127.0.0.1", object_store_memory=10**8, **options
+            )
+
+    add(include_dashboard=False)
+    add()
+    yield made, add
+    made.shutdown()
+
+
+@pytest.mark.ray
+def test_a_ray_cluster_gives_the_local_scores_although_a_node_is_killed(
+    cluster, sweep, monkeypatch, capsys
+):
+    made, add = cluster
+    local = scores(out="local", jobs=1, **sweep)
+    listening = {
+        own.laddr.ip
+        for child in psutil.Process().children(recursive=True)
+        if child.name() in ("raylet", "gcs_server")
+        for own in child.net_connections("tcp")
+        if own.status == "LISTEN"
+    }
+    assert listening and all(address.endswith("127.0.0.1") for address in listening)
+
+    def kill_half_way(self, *given, send=schedule._Round._send):
+        send(self, *given)
+        working = sum(bool(batch) for _, batch in self.busy.values())
+        if made.worker_nodes and self.needs.wide and working == 2:  # the other cells are done
+            made.remove_node(*made.worker_nodes, allow_graceful=False)
+
+    monkeypatch.setattr(schedule._Round, "_send", kill_half_way)
+    capsys.readouterr()
+    assert_same(scores(out="wounded", ray=made.address, **sweep), local)
+    assert "A worker was lost" in capsys.readouterr().err
+
+    options = sweep | {"method": "llm", "set": {}, "seeds": 1, "ray": made.address, "out": "gpu"}
+    with pytest.raises(InputError, match="has 1 GPUs"):
+        harness.run("simulated", engine={"device": "cuda"}, **options)
+    add(num_gpus=1)  # declared only: no test machine is sure to have one
+    with harness.experiment.plan.planned(
+        harness.experiment.request.make_request("simulated", options)
+    ) as plan:
+        import ray
+
+        worker = plan.cluster.start(schedule.needs_of(plan, plan.work[0]), 1)
+        worker.submit("version").result(60)
+        time.sleep(1)
+        assert plan.work[0].cell.engine.where == "cuda" and not ray.available_resources().get("GPU")
+
+
+@pytest.mark.ray
+def test_no_cluster_is_a_message_and_none_is_started(monkeypatch):
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+    pytest.importorskip("ray")
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        for address in (f"127.0.0.1:{unheard.getsockname()[1]}", "local"):
+            with pytest.raises(InputError, match="No Ray cluster answers"):
+                harness.run("simulated", method="lightgbm", ray=address)
