@@ -277,6 +277,18 @@ def test_the_settings_that_a_message_names_settle_it():
     assert len(read("town", workbook(rows, copy=rows[:90]), sheet="copy")) == 90
 
 
+def test_a_time_in_a_spreadsheets_days_asks_for_its_unit():
+    rows = claims().assign(customer=list("abcdef") * 20)
+    days = rows.assign(filed=(rows["filed"] - pd.Timestamp(1899, 12, 30)) / pd.Timedelta(days=1))
+    options = {"label": "fraud", "time": "filed", "entity": "customer"}
+    with pytest.raises(InputError, match=r"'filed', row 0 \(line 2\).*--time-unit days"):
+        bench(csv(days), **options)
+    pd.testing.assert_frame_equal(
+        bench(csv(days), time_unit="days", **options).table.features,
+        bench(csv(rows), **options).table.features,
+    )
+
+
 def test_two_spellings_of_a_value_are_named():
     assert "'ZÜRICH'" in bench(with_cell(claims(), "town", "ZÜRICH"), label="fraud").describe()[0]
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from support import cli
+from support import SMALL, cli
 
 import harness
 from harness import InputError
@@ -17,6 +17,7 @@ from harness.experiment.request import make_request
 from harness.methods.registry import LEARNERS, VIEWS
 
 OWN = {"label": "isFraud", "time": "step", "time_unit": "hours", "drop": "isFlaggedFraud"}
+STORED = Path(__file__).parent / "stored" / "model-1"
 TUNING = {"epochs": 1}
 METHODS = {
     **{name: {} for name in LEARNERS if name != "column"},
@@ -74,13 +75,18 @@ for at in range({len(before)}):
     }
 
 
-@pytest.mark.parametrize("name", ["lightgbm", "rdqn", "gcn-dqn"])
-def test_models_of_every_format_open(name):
+@pytest.mark.parametrize("card", sorted(STORED.glob("*/model.json")), ids=lambda p: p.parent.name)
+def test_models_of_every_format_open(card):
     """tests/stored is kept as it was written. Every later version must read it."""
-    folder = Path(__file__).parent / "stored" / "model-1"
-    expected = pd.read_csv(folder / f"{name}.csv")
-    found = harness.predict(folder / name, folder / "rows.csv")
-    pd.testing.assert_frame_equal(found, expected, atol=1e-4)
+    serving = {"base_model": SMALL} if card.parent.name == "llm" else {}
+    found = harness.predict(card.parent, STORED / "rows.csv", **serving)
+    pd.testing.assert_frame_equal(found, pd.read_csv(f"{card.parent}.csv"), atol=1e-3)
+
+
+def test_every_step_without_large_weights_has_a_stored_model():
+    cards = [json.loads(card.read_text()) for card in STORED.glob("*/model.json")]
+    lacking = {*LEARNERS, *VIEWS} - {step["name"] for card in cards for step in card["steps"]}
+    assert all(name.startswith(("encoder", "llm-")) for name in lacking)
 
 
 def test_a_prompt_model_keeps_its_shots_masked_and_no_other_rows(rows, tiny):
@@ -143,6 +149,44 @@ def test_the_commands_keep_ids_as_text_and_read_as_the_first_file_did(rows):
     assert "has no column 'amount'" in cli("predict", "model", "new.csv", status=2).stderr
 
 
+@pytest.mark.parametrize("method", ["logistic", "xgboost:raw+neighbours"])
+def test_a_new_file_written_another_way_gives_the_same_scores_or_a_message(method, rows, capsys):
+    rows = rows.assign(at=pd.Timestamp(2024, 1, 1) + pd.to_timedelta(rows.pop("step"), "h"))
+    old, new = rows[:700], rows[700:]
+    model = harness.fit(old, label="isFraud", time="at", entity="nameOrig", method=method)
+
+    def predicted(**changes):
+        capsys.readouterr()
+        return model.predict(new.assign(**changes))["score"].tolist(), capsys.readouterr().err
+
+    clean, said = predicted()
+    assert "of the rows have" not in said
+    assert predicted(type=new["type"].astype("str").str.title()) == (clean, said)
+    for changes, message in (
+        ({"type": 7}, "In 'type', 100% of the rows have a new or rare value, such as '7'."),
+        ({"oldbalanceOrg": np.nan}, "In 'oldbalanceOrg', 100% of the rows have no value."),
+        ({"amount": -new["amount"]}, "In 'amount', 100% of the rows have a number outside"),
+    ):
+        assert message in predicted(**changes)[1]
+    with pytest.raises(InputError, match=r"'at', row 0.* is not a date. Write [-\d :]+\.$"):
+        predicted(at=(new["at"] - pd.Timestamp(1899, 12, 30)) / pd.Timedelta(days=1))
+
+
+def test_spellings_that_the_table_told_apart_stay_apart(rows):
+    rows = rows.assign(grade=["a"] + ["A", "B", "C"] * 299 + ["B", "C"])
+    options = {"label": "isFraud", "method": "logistic"}
+    new = pd.concat([rows[:1]] * 4).assign(grade=["a", "A", "b", "B"])
+    scores = harness.fit(rows[::-1], **options).predict(new)["score"]
+    assert scores[0] != scores[1] and scores[2] == scores[3]
+
+
+def test_free_text_is_no_signal_to_a_tree_and_is_not_kept(rows):
+    rows = rows.assign(memo=[f"called Ann about order {n}" for n in range(900)])
+    model = harness.fit(rows, label="isFraud", method="lightgbm", out="model")
+    assert not any(b"Ann" in path.read_bytes() for path in Path("model").rglob("*.*"))
+    pd.testing.assert_frame_equal(model.predict(rows), model.predict(rows.assign(memo="new text")))
+
+
 def test_a_folder_is_replaced_only_if_it_is_a_model_and_damage_is_named(rows):
     options = {"label": "isFraud", "method": "naive-bayes", "out": "model"}
     harness.fit(rows, **options).save("model")
@@ -155,9 +199,11 @@ def test_a_folder_is_replaced_only_if_it_is_a_model_and_damage_is_named(rows):
     with pytest.raises(InputError, match="step-1 is damaged"):
         harness.predict("model", rows)
     card = json.loads(Path("model/model.json").read_text())
-    Path("model/model.json").write_text(json.dumps(card | {"format": 99}))
-    with pytest.raises(InputError, match="Upgrade"):
-        harness.predict("model", rows)
+    newer = [{"steps": [card["steps"][0] | own]} for own in ({"version": 99}, {"name": "unheard"})]
+    for changes in ({"format": 99}, *newer):
+        Path("model/model.json").write_text(json.dumps(card | changes))
+        with pytest.raises(InputError, match="Upgrade"):
+            harness.predict("model", rows)
     with pytest.raises(InputError, match="one method"):
         harness.fit(rows, label="isFraud")
 

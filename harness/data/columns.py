@@ -34,6 +34,7 @@ class ColumnReader:
     task: Task
     habits: dict[str, Any] = field(default_factory=dict)  # each column's decimal mark or date order
     usual: dict[str, Any] = field(default_factory=dict)  # those of an earlier file, to settle doubt
+    clocks: dict[str, Format] = field(default_factory=dict)  # a model's, or as they are first read
     notes: dict[str, None] = field(default_factory=dict)
     _words: dict[str, Words] = field(default_factory=dict)
 
@@ -103,7 +104,7 @@ class ColumnReader:
         words = self.words(key)
         dated = Dated(self._valued(words.words))
         if len(bad := dated.words[~dated.shaped]):
-            self._refuse(key, bad, f"is not a date. Write 2024-12-31 23:59:00, or use --text {key}")
+            self._refuse(key, bad, f"is not a date. Write 2024-12-31 23:59:00{self._or_text(key)}")
         orders = dated.orders()
         order: Any = self.task.dates or self.habits.get(key)
         if orders and not order:
@@ -127,7 +128,8 @@ class ColumnReader:
 
     def seconds(self, key: str) -> pd.Series:
         """A clock or calendar column, as seconds from a midnight."""
-        if self.format_of(key) == "number":
+        # A number cannot be set beside a date, so a later file is read as the first was.
+        if (self.clocks.get(key) or self.clocks.setdefault(key, self.format_of(key))) == "number":
             return self.numbers(key) * _SECONDS[self.task.time_unit]
         return (self.times(key) - pd.Timestamp(0)).dt.total_seconds()
 
@@ -221,7 +223,7 @@ class ColumnReader:
         if len(bad := valued[parsed.isna()]):
             problem = f"is not a number with a decimal {mark}. Correct it, or use --decimal"
             if not written.numeric[bad.index[0]]:
-                problem = f"is not a number. Correct it, leave it empty, or use --text {key}"
+                problem = f"is not a number. Correct it or leave it empty{self._or_text(key)}"
             self._refuse(key, bad, problem)
         if len(currencies := written.currencies()) > 1:
             self._refuse(key, currencies[1:], "is in another currency than the first. Convert it")
@@ -248,6 +250,11 @@ class ColumnReader:
     @staticmethod
     def _valued(words: pd.Series) -> pd.Series:
         return words[~words.str.fullmatch(_NO_VALUE)]
+
+    def _or_text(self, key: str) -> str:
+        """No way out for a column whose kind a task file or a model has fixed."""
+        fixed = key in self.clocks or self.task.columns.get(key, Column()).format
+        return "" if fixed else f", or use --text {key}"
 
     def _cite(self, key: str, words: pd.Series) -> str:
         """The first cell that holds one of these words."""

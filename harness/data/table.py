@@ -22,6 +22,8 @@ Labels = NDArray[np.int8]
 RowIds = NDArray[np.int64]
 Places = NDArray[np.intp]  # positions among some rows
 
+_SPREADSHEET_DAYS = (29_221, 58_441)  # 1980 to 2060
+
 
 class Events:
     """When each row took place, between which accounts and for how much. Read when asked for."""
@@ -98,6 +100,7 @@ def load_table(task: Task, data: Path | pd.DataFrame | None = None) -> Table:
     task, events = reader.task, Events(reader)
     if unknown := [key for key in task.drop if key not in (*task.columns, *past_names(task))]:
         sheet.require(unknown, "Check --drop.")
+    _check_time_unit(events)
     features = read_features(reader, columns)
     if past_names(task) and events.times is not None:
         past = past_columns(task, events.times, events.accounts.T, events.amounts)
@@ -139,6 +142,19 @@ def _check_names(reader: ColumnReader) -> None:
     for key, column in task.columns.items():
         if key not in task.drop:
             sheet.require(column.inputs(key), f"Leave it out with --drop {key}.")
+
+
+def _check_time_unit(events: Events) -> None:
+    task, sheet = events.reader.task, events.reader.sheet
+    if not task.time or task.other_columns == "drop" or "time_unit" in task.model_fields_set:
+        return
+    if task.time in sheet.frame and events.reader.format_of(task.time) == "number":
+        times = events.reader.numbers(task.time).dropna()
+        if len(times) and times.between(*_SPREADSHEET_DAYS).all():
+            raise InputError(
+                f"{sheet.where(task.time, times.index[0])}: {times.iloc[0]:g} can be seconds, or a"
+                " date as a spreadsheet counts days. Say --time-unit days or --time-unit seconds."
+            )
 
 
 def _units(events: Events, labels: Labels) -> NDArray[np.float64]:

@@ -95,6 +95,10 @@ class Bench:
             self.record.review_cost = round(threshold(self.task.rewards) * usual, 2)
             self.record.amounts = _digest(self.fraud_amounts())[:32]
 
+    @property
+    def most_training_rows(self) -> int:
+        return max(len(fold.split.train) for fold in self.folds)
+
     def fraud_amounts(self) -> Floats:
         return self.amounts.to_numpy(np.float64)[self.test.fraud]
 

@@ -104,5 +104,5 @@ class Exhibits:
         if request.task is None and request.data is None:
             raise HarnessError("The run's table was a DataFrame. Give it as `data`.")
         bench = Bench(request)
-        for cell in with_twins(expand(request), len(bench.split.train)):
+        for cell in with_twins(expand(request), bench.most_training_rows):
             self._cells.setdefault(bench.entry(cell).key, (bench, cell))

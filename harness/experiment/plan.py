@@ -58,7 +58,7 @@ class Plan:
         cells = only or expand(request)  # first, since it finds most mistakes without any data
         self.bench = Bench(request)
         self.store = self.bench.store
-        cells = only or with_twins(cells, max(len(fold.split.train) for fold in self.bench.folds))
+        cells = only or with_twins(cells, self.bench.most_training_rows)
         self.entries = [self.bench.entry(cell) for cell in cells]
         by_key: dict[str, Work] = {}
         for cell, entry in zip(cells, self.entries, strict=True):

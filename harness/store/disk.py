@@ -36,6 +36,14 @@ def put(path: Path, content: bytes) -> None:
     replace(path, lambda file: file.write(content))
 
 
+def check_format(folder: Path, found: int, newest: int) -> None:
+    if found > newest:
+        raise InputError(
+            f"{folder} has format {found}, and this version reads up to {newest}."
+            " Upgrade tabular-harness."
+        )
+
+
 @contextmanager
 def reading(path: Path, way_out: str = "Delete it and repeat the run.") -> Iterator[None]:
     try:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from harness.data.split import Part
 from harness.errors import InputError
-from harness.store.disk import put, reading, replace
+from harness.store.disk import check_format, put, reading, replace
 from harness.store.records import FORMAT, Entry, Fit, Index, Run, TaskRecord
 
 _SCORE_TYPES = {
@@ -35,11 +35,7 @@ class Store:
             raise InputError(f"{self.folder} holds no run. Name a folder that was given to --out.")
         with reading(path):
             content = json.loads(path.read_bytes())
-            if content["format"] > FORMAT:
-                raise InputError(
-                    f"{self.folder} has format {content['format']}, and this version reads up to"
-                    f" {FORMAT}. Upgrade tabular-harness."
-                )
+            check_format(self.folder, content["format"], FORMAT)
             return Index.model_validate(content)
 
     def test_rows(self, task: TaskRecord) -> Part:

@@ -7,7 +7,8 @@ from typing import Any
 from pydantic import BaseModel
 
 from harness.algorithms.scaling import Observer, Scaler
-from harness.data.task import Task
+from harness.data.profile import Profile
+from harness.data.task import Format, Task
 from harness.files import validate
 from harness.methods.links import Space
 from harness.methods.reader import Reader
@@ -73,6 +74,8 @@ class Card(BaseModel):
     steps: list[StepCard]  # the learner, then its views
     task: Task  # with every column spelled out
     habits: dict[str, str]  # how the table wrote each column, should a new file leave a doubt
+    clocks: dict[str, Format]  # whether each column that tells the time held numbers or dates
+    profiles: dict[str, Profile]
     masked: dict[str, str]  # columns that read as one word in a prompt
     fit: Fit
     base_rate: float

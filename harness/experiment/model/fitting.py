@@ -6,6 +6,7 @@ from dataclasses import replace
 import pandas as pd
 
 from harness.data.entities import past_names
+from harness.data.profile import profiles_of
 from harness.data.task import Source
 from harness.errors import CellError, HarnessError, InputError
 from harness.experiment.bench import Bench
@@ -60,13 +61,16 @@ def fit_model(request: Request, seed: int) -> tuple[Saved, pd.Series]:
             raise CellError(f"{cell.method} failed: {failure_reason(error)}") from error
     views = job.views.views if job.views else []
     parts = [learnt, *(pack(view.save(job.context)) for view in views)]
+    past, reader = _past(bench, cell), bench.table.events.reader  # the past reads the time
     card = Card(
         method=cell.method,
         steps=[StepCard.of(step) for step in (job.learner, *views)],
         task=bench.table.spelled_out().model_copy(
             update={"source": Source(), "scores": [cell.column] if cell.column else []}
         ),
-        habits=bench.table.events.reader.habits,
+        habits=reader.habits,
+        clocks=reader.clocks,
+        profiles={} if cell.column else profiles_of(bench.table.features, bench.mask.columns),
         masked=bench.mask.whole if cell.engine else {},
         fit=fit,
         base_rate=job.context.base_rate,
@@ -76,7 +80,7 @@ def fit_model(request: Request, seed: int) -> tuple[Saved, pd.Series]:
     for note in dict.fromkeys(fit.notes):
         say(f"{cell.method}: {note}.")
     files: dict[str, Files] = {f"step-{at}": part for at, part in enumerate(parts)}
-    return Saved(card, files | _past(bench, cell)), scores
+    return Saved(card, files | past), scores
 
 
 def _learn(job: Job, held: Labelled) -> tuple[Fit, Files, pd.Series]:

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from harness.errors import InputError
 from harness.experiment.model.card import FORMAT, Card
-from harness.store.disk import StoreError, reading
+from harness.methods.registry import STEPS
+from harness.store.disk import StoreError, check_format, reading
 from harness.store.state import Files
 
 _CARD = "model.json"
@@ -29,12 +30,14 @@ class Saved:
             raise InputError(f"{folder} holds no model. Name a folder that `harness fit` wrote.")
         with reading(folder / _CARD, _DAMAGED):
             content = json.loads((folder / _CARD).read_bytes())
-            if content["format"] > FORMAT:
-                raise InputError(
-                    f"{folder} has format {content['format']}, and this version reads up to"
-                    f" {FORMAT}. Upgrade tabular-harness."
-                )
+            check_format(folder, content["format"], FORMAT)
             card = Card.model_validate(content)
+        for step in card.steps:
+            if step.name not in STEPS or step.version > STEPS[step.name].version:
+                raise InputError(
+                    f"{folder} needs version {step.version} of '{step.name}', which is not here."
+                    " Upgrade tabular-harness, or use the copy that fitted it."
+                )
         return cls(
             card, {own.name: _OnDisk(own) for own in folder.iterdir() if own.is_dir()}, folder
         )

@@ -21,6 +21,7 @@ from harness.data.dates import Order
 from harness.data.formats import frame_sheet, stream_file
 from harness.data.history import Floats, History
 from harness.data.numbers import Mark
+from harness.data.profile import Comparison
 from harness.data.table import Events, RowIds, Rows, read_features, read_scores
 from harness.data.task import TextEncoding
 from harness.engines.backends import Engines
@@ -106,6 +107,7 @@ class _Predictor:
         reading = asked.model_dump(include={"decimal", "dates", "encoding", "sheet"})
         self.task = self.card.task.model_copy(update=reading)
         self.notes: dict[str, None] = {}
+        self.comparison = Comparison(self.card.profiles)
         self.needed = [
             name
             for key, column in self.task.columns.items()
@@ -148,7 +150,7 @@ class _Predictor:
                 part = pd.DataFrame(dict(zip(FIELDS, found, strict=True)), reader.frame.index)
                 kept = reader.frame[list(dict.fromkeys(self.asked.keep))]
                 yield part.join(kept.rename(columns={name: f"{name} (kept)" for name in FIELDS}))
-        for note in self.notes:
+        for note in (*self.notes, *self.comparison.notes()):
             say(note)
 
     def _restored(self, context: Context, trees: Apart) -> Callable[[Rows, Mask], Floats]:
@@ -180,12 +182,16 @@ class _Predictor:
         if before and before.history and len(before.history.rows.columns):
             rows = before.history.rows.iloc[before.ids[places]]
         else:
-            rows = read_features(reader, self.task.columns)
+            rows = self._features(reader)
             if before:
                 rows = rows.set_axis(before.ids[places]).join(before.features.iloc[places])
+        self.comparison.add(rows)
         if not any(step.template for step in self.card.steps):
             return rows, Mask({}, {})
         return rows, Mask(self.card.masked, Mask.of(rows, list(self.card.masked)).parts)
+
+    def _features(self, reader: ColumnReader) -> Rows:
+        return self.comparison.respelled(read_features(reader, self.task.columns))
 
     def _before(self) -> _Before:
         """The files are read once for their accounts and times, since they may be in any order."""
@@ -196,9 +202,7 @@ class _Predictor:
         del kept["events"]  # a longer past replaces it
         for data in (*self.asked.earlier, self.asked.data):
             parts = (
-                Past.of(
-                    Events(reader), read_features(reader, self.task.columns if has_graph else {})
-                )
+                Past.of(Events(reader), self._features(reader) if has_graph else reader.frame[[]])
                 for reader in self._readers(data, [])
             )
             past, ids = past.extended(Past.joined(list(parts)))
@@ -217,7 +221,7 @@ class _Predictor:
             sheet.require(self.needed, "The model was fitted with it.")
             sheet.require(keep, "Check --keep.")
             self.notes |= dict.fromkeys(sheet.notes)
-            yield ColumnReader(sheet, self.task, habits, self.card.habits)
+            yield ColumnReader(sheet, self.task, habits, self.card.habits, dict(self.card.clocks))
 
 
 def _within_budget(

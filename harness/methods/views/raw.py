@@ -50,7 +50,9 @@ class Encoding:
         for key in map(str, training.select_dtypes("category")):
             counts = training[key].value_counts(sort=False)
             counts = counts.sort_values(ascending=False, kind="stable")
-            seen[key] = counts.index[counts > 0].tolist()
+            # Among many, a value met once is as rare as one never met. Free text is all such.
+            fewest = 2 if (counts > 0).sum() > _FEW_CATEGORIES else 1
+            seen[key] = counts.index[counts >= fewest].tolist()
         encoding = cls(seen, settings.on("one_hot"))
         if settings.on("impute"):
             means = encoding(training).astype(np.float64).mean().fillna(0)
@@ -98,6 +100,7 @@ class Encoding:
 class Raw(View):
     Settings = RawSettings
     settings: RawSettings
+    version = 2
     kept = ("encoding",)
 
     def needs_history(self) -> bool:

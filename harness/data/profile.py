@@ -1,0 +1,108 @@
+"""What a table's features were like, so that a later file written another way is noticed."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+from pydantic import BaseModel
+
+from harness.data.table import Rows
+from harness.data.words import Words
+
+_MOST_VALUES = 2000
+_ROWS_FOR_RANGE = 100_000
+_TAILS = (0.01, 0.99)
+_EXCESS = 0.2  # of the rows, beyond the table's own share and what chance allows
+
+
+class Profile(BaseModel):
+    """Of one feature. The shares are of all rows."""
+
+    missing: float = 0
+    unusual: float = 0
+    values: list[str] | None = None  # the usual categories
+    bounds: tuple[float, float] | None = None  # of the usual numbers
+
+    @classmethod
+    def of(cls, values: pd.Series, *, private: bool) -> "Profile":
+        profile = cls()
+        if isinstance(values.dtype, pd.CategoricalDtype) and not private:
+            counts = values.value_counts()[:_MOST_VALUES]
+            spelt_twice = counts.index.astype("str").str.casefold().duplicated(keep=False)
+            profile.values = counts.index[(counts > 1) | spelt_twice].tolist()
+        elif values.dtype.kind == "f" and not private and len(known := values.dropna()):
+            low, high = known[:: len(known) // _ROWS_FOR_RANGE + 1].quantile(list(_TAILS))
+            profile.bounds = low, high
+        profile.missing = float(values.isna().mean())
+        profile.unusual = float(profile.is_unusual(values).mean())
+        return profile
+
+    def is_unusual(self, values: pd.Series) -> np.ndarray:
+        if self.values is not None:
+            return np.asarray(values.notna() & ~values.isin(self.values))
+        if self.bounds is not None:
+            return np.asarray((values < self.bounds[0]) | (values > self.bounds[1]))
+        return np.zeros(len(values), bool)
+
+    def respelled(self, values: pd.Series) -> pd.Series:
+        """A value that differs from just one usual category, by case alone, is that category."""
+        if not self.values:
+            return values
+        usual, words = pd.Series(self.values, dtype="str"), pd.Series(values.cat.categories)
+        if words.isin(usual).all():
+            return values
+        folded = usual.str.casefold()
+        spelling = usual.set_axis(folded)[~folded.duplicated(keep=False).to_numpy()]
+        words = words.str.casefold().map(spelling).fillna(words).astype("str")
+        return pd.Series(
+            Words(values.cat.codes.to_numpy(np.intp), words).categorical(), values.index
+        )
+
+
+def profiles_of(features: Rows, private: Collection[str]) -> dict[str, Profile]:
+    return {str(key): Profile.of(own, private=key in private) for key, own in features.items()}
+
+
+@dataclass
+class Comparison:
+    """Of a file, which comes in parts, with the profiles."""
+
+    profiles: dict[str, Profile]
+    _rows: int = 0
+    _missing: Counter[str] = field(default_factory=Counter)
+    _unusual: Counter[str] = field(default_factory=Counter)
+    _examples: dict[str, str] = field(default_factory=dict)
+
+    def respelled(self, rows: Rows) -> Rows:
+        found = {key: self.profiles[str(key)].respelled(own) for key, own in rows.items()}
+        return pd.DataFrame(found, rows.index, copy=False)
+
+    def add(self, rows: Rows) -> None:
+        self._rows += len(rows)
+        for key, profile in self.profiles.items():
+            self._missing[key] += int(rows[key].isna().sum())
+            if len(places := np.flatnonzero(profile.is_unusual(rows[key]))):
+                self._unusual[key] += len(places)
+                self._examples.setdefault(key, str(rows[key].iloc[places[0]])[:60])
+
+    def notes(self) -> Iterator[str]:
+        for key, profile in self.profiles.items():
+            odd = "a new or rare value"
+            if profile.bounds:
+                odd = f"a number outside {profile.bounds[0]:g} to {profile.bounds[1]:g}"
+            for what, count, usual in (
+                ("no value", self._missing[key], profile.missing),
+                (
+                    f"{odd}, such as {self._examples.get(key)!r}",
+                    self._unusual[key],
+                    profile.unusual,
+                ),
+            ):
+                chance = 2 * (self._rows * usual * (1 - usual)) ** 0.5
+                if count > self._rows * (usual + _EXCESS) + chance:
+                    yield (
+                        f"In '{key}', {count / self._rows:.0%} of the rows have {what}. When the"
+                        f" model was fitted, {usual:.0%} did. Check the file, or fit it again."
+                    )
