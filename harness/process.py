@@ -1,5 +1,7 @@
-"""A helper process, for libraries that cannot share ours or never give their memory back."""
+"""This process, and helpers for libraries that cannot share it or never give memory back."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -13,6 +15,8 @@ from typing import Any, TypeVar
 from harness.errors import CellError
 
 Result = TypeVar("Result")
+
+_YOUNG_COLLECTIONS = 500  # before a full one; importing torch and transformers takes fewer
 
 
 class Helper:
@@ -79,6 +83,13 @@ class Apart(Helper):
         return super().host(make, *arguments) if self.needed else make(*arguments)
 
 
+def collect_less() -> None:
+    """For a process that is ours alone. A third of a short command went on searching the
+    libraries' million objects for garbage: several times while they load, and again at the end."""
+    gc.set_threshold(*gc.get_threshold()[:2], _YOUNG_COLLECTIONS)
+    atexit.register(gc.freeze)
+
+
 def cores() -> int:
     """Those that this process may use."""
     import loky
@@ -107,6 +118,7 @@ def _call_kept(method: str, *arguments: Any) -> Any:
 
 
 def _serve(parent: int) -> None:
+    collect_less()
     os.dup2(2, 1)  # standard output is for results
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent handles Ctrl-C, and ends this one
     threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()

@@ -7,6 +7,7 @@ import typer
 
 from harness.cli import experiments, libraries, models, results, runs
 from harness.errors import HarnessError, InputError
+from harness.process import collect_less
 
 app = typer.Typer(
     help="Compare ways of detecting fraud in a table, on the same rows.",
@@ -24,6 +25,7 @@ app.add_typer(libraries.tasks, name="task")
 
 
 def main() -> None:
+    collect_less()
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")

@@ -57,7 +57,7 @@ class Profile(BaseModel):
         spelling = usual.set_axis(folded)[~folded.duplicated(keep=False).to_numpy()]
         words = words.str.casefold().map(spelling).fillna(words).astype("str")
         return pd.Series(
-            Words(values.cat.codes.to_numpy(np.intp), words).categorical(), values.index
+            Words(np.asarray(values.cat.codes, np.intp), words).categorical(), values.index
         )
 
 
