@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import socket
 import time
@@ -81,6 +82,15 @@ def test_a_split_encoder_is_tuned_once_and_its_weights_come_back(frame, tiny_ber
     assert scores(jobs=2, out="run", **options)["score"].nunique() == 40
     assert sum(name.endswith("weights.safetensors") for name in sent) == 1
     assert len(list(Path("run/models").rglob("weights.safetensors"))) == 1
+
+
+def test_workers_get_what_the_folder_holds_and_compute_it_no_more(frame, tiny):
+    options = {"data": frame, "model": tiny, "template": "values", "shots": 8, "test_rows": 40}
+    first = scores(method="logistic:llm-embedding", out="run", jobs=1, **options)
+    stored = set(Path("run/features").rglob("*.parquet"))
+    shutil.rmtree("run/cells")
+    assert_same(scores(method="logistic:llm-embedding", out="run", jobs=2, **options), first)
+    assert stored and set(Path("run/features").rglob("*.parquet")) == stored
 
 
 def test_by_default_only_much_narrow_work_goes_to_other_processes(frame, monkeypatch):

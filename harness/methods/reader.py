@@ -122,6 +122,10 @@ class Reader(Learner):
     def embed(self, rows: Rows, context: Context) -> Iterator[Outputs]:
         return self._stored("embedding", rows, context, lambda block: self._embed(block, context))
 
+    def stored_keys(self) -> list[Any]:
+        """After `prepare`: where its weights and its outputs are, if they are stored."""
+        return [self.key, *([self.key, what] for what in (*range(self.members), "embedding"))]
+
     def fits(self, needed: int) -> bool:
         return not self._limit or needed <= self._limit
 

@@ -1,10 +1,11 @@
 """Slow work that cells share: what a model made of each row, and tuned weights."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -83,16 +84,25 @@ class Cache:
         """A worker's own."""
         return Cache(folder, self._scope)
 
-    def files(self, key: Any) -> dict[str, bytes]:
-        """A tuned model's, for a worker."""
-        paths = (self._folder / "models" / key_of(self._scope, key)).glob("*.*")
-        return {path.relative_to(self._folder).as_posix(): path.read_bytes() for path in paths}
+    def files(self, keys: list[Any], held: Container[str]) -> dict[str, bytes]:
+        """The weights and outputs under these keys, for a worker that has the `held` ones."""
+        folders = product(("models", "features"), (key_of(self._scope, key) for key in keys))
+        paths = (path for own in folders for path in self._folder.joinpath(*own).glob("*.*"))
+        names = (self._name(path) for path in paths if path.suffix != ".draft")
+        return {name: (self._folder / name).read_bytes() for name in names if name not in held}
 
-    def adopt(self, files: dict[str, bytes]) -> None:
-        """What a worker added to its own. A model's record comes last, as it marks it done."""
+    def adopt(self, files: dict[str, bytes]) -> list[str]:
+        """Returns their names here. A model's record comes last, as it marks it done."""
+        names = []
         for name in sorted(files, key=lambda name: name.endswith(".json")):
             path = self._folder / name
-            put(_next_part(path.parent) if name.startswith("features/") else path, files[name])
+            path = _next_part(path.parent) if name.startswith("features/") else path
+            put(path, files[name])
+            names.append(self._name(path))
+        return names
+
+    def _name(self, path: Path) -> str:
+        return path.relative_to(self._folder).as_posix()
 
     def slot(self, key: Any, name: str) -> Slot:
         return Slot(self._folder / "models" / key_of(self._scope, key) / name)

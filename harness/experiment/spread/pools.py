@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
@@ -31,6 +31,7 @@ class Handle:
     submit: Callable[..., Future[Any]]  # a method's name, and its arguments
     kill: Callable[[], None]
     loaded: Any = None  # the engine of its last job
+    held: set[str] = field(default_factory=set)  # the files of the run's cache that it has
 
     def close(self, *, busy: bool) -> None:
         if not busy:

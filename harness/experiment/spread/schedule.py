@@ -127,7 +127,8 @@ class _Round:
         rows = self.plan.missing_rows(task.work) if task.rows is None else task.rows
         job, files = self.plan.bench.job(task.work.cell, rows), dict[str, bytes]()
         for reader, _, _ in readers(job):
-            files |= job.context.cache.files(reader.key)
+            files |= job.context.cache.files(reader.stored_keys(), worker.held)
+        worker.held |= files.keys()
         job = self.plan.bench.job(task.work.cell, rows) if task.work.cell.engine else job
         job = replace(job, context=replace(job.context, report=unheard, engines=Engines()))
         stored, fitted = store.scores(task.work.key), store.fit(task.work.key) is not None
@@ -149,11 +150,11 @@ class _Round:
                 raise InputError(f"A worker has tabular-harness {theirs}. Install {ours} on all.")
         else:
             self.idle.append(worker)  # so that it is closed, should storing fail
-            self._store(batch.popleft(), future.result())
+            self._store(batch.popleft(), worker, future.result())
             self._send(self.idle.pop(), batch)
 
-    def _store(self, task: _Task, reply: Reply) -> None:
-        self.plan.bench.folds[task.work.cell.fold].cache.adopt(reply.files)
+    def _store(self, task: _Task, worker: Handle, reply: Reply) -> None:
+        worker.held.update(self.plan.bench.folds[task.work.cell.fold].cache.adopt(reply.files))
         record(self.plan, task.work, reply.results, self.meter)
         if reply.bad_input:
             raise InputError(reply.failure)

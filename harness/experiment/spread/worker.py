@@ -11,7 +11,6 @@ from harness.errors import InputError
 from harness.experiment.job import Job, failure_reason, outcomes
 from harness.methods.step import installed_version
 from harness.process import Apart
-from harness.store.disk import put
 from harness.store.records import Fit
 
 
@@ -43,10 +42,10 @@ class Worker:
 
     def run(self, parcel: Parcel) -> Reply:
         folder, reply = Path(self._folder.name), Reply()
-        for name, content in parcel.files.items():
-            put(folder / name, content)
-        before, context = set(folder.rglob("*.*")), parcel.job.context
+        context = parcel.job.context
         context = replace(context, engines=self._engines, cache=context.cache.moved(folder))
+        context.cache.adopt(parcel.files)
+        before = set(folder.rglob("*.*"))
         try:
             job = replace(parcel.job, context=context)
             reply.results.extend(outcomes(job, parcel.stored, parcel.fitted, self._trees))
