@@ -115,14 +115,24 @@ class GraphNetwork(nn.Module):
     """
 
     def __init__(
-        self, width: int, hidden: int, layers: int, relations: Relations, *, plain: bool
+        self,
+        width: int,
+        hidden: int,
+        layers: int,
+        relations: Relations,
+        *,
+        plain: bool,
+        dropout: float,
     ) -> None:
         super().__init__()
         kind, widths = Plain if plain else SelfWeighted, [width, *[hidden] * (layers - 1)]
         self.layers = nn.ModuleList(kind(own, hidden, relations) for own in widths)
         self.norms = nn.ModuleList(nn.BatchNorm1d(hidden) for _ in widths)
         stacks = 1 if plain or not relations else 2
-        steps = ((nn.Linear(own, hidden), nn.BatchNorm1d(hidden), nn.ReLU()) for own in widths)
+        self.activation = nn.Sequential(nn.Dropout(dropout), nn.ReLU(inplace=True))
+        steps = (
+            (nn.Linear(own, hidden), nn.BatchNorm1d(hidden), self.activation) for own in widths
+        )
         self.alone = nn.Sequential(*chain(*steps)) if stacks > 1 else None
         self.head = nn.Linear(hidden * stacks, 1)
         self._further = None if plain else _FURTHER
@@ -132,7 +142,7 @@ class GraphNetwork(nn.Module):
         hops = neighbourhood(rows, nodes.relations, len(self.layers), self._further)
         states = given = torch.from_numpy(nodes.features(hops[0].nodes))
         for layer, norm, hop in zip(self.layers, self.norms, hops, strict=True):
-            states = norm(layer(states, hop, nodes.relations)).relu_()
+            states = self.activation(norm(layer(states, hop, nodes.relations)))
         return torch.cat([states, self.alone(given[: len(rows)])], 1) if self.alone else states
 
     def each_stack(self, rows: RowIds, nodes: Nodes) -> Tensor:

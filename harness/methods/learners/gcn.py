@@ -22,7 +22,7 @@ from harness.store.state import State
 if TYPE_CHECKING:
     from harness.algorithms.network import Nodes
 
-_PAPER = {"layer": "plain", "edges": "similar", "space": "min-max"}
+_PAPER = {"layer": "plain", "edges": "similar", "space": "min-max", "dropout": 0}
 _MOST_FOR_STOPPING = 1000  # validation rows of each class
 _REMEMBERED = 5  # periods of a stream
 
@@ -32,6 +32,7 @@ class GcnSettings(LinkSettings):
     layer: Literal["self-weight", "plain"] = "self-weight"
     layers: int = Field(default=3, ge=1, le=4)
     hidden: int = Field(default=128, ge=8)
+    dropout: float = Field(default=0.3, ge=0, lt=1)
     epochs: int = Field(default=50, ge=1)
     batch_size: int = Field(default=128, ge=2)
     learning_rate: float = Field(default=1e-3, gt=0)
@@ -117,7 +118,14 @@ class Gcn(Learner):
         torch.manual_seed(context.seed)
         settings, relations = self.settings, Graph.of(context, self.space, self.settings).relations
         width, plain = sum(self.observe.widths), settings.layer == "plain"
-        return GraphNetwork(width, settings.hidden, settings.layers, relations, plain=plain)
+        return GraphNetwork(
+            width,
+            settings.hidden,
+            settings.layers,
+            relations,
+            plain=plain,
+            dropout=settings.dropout,
+        )
 
     def _nodes(self, context: Context, given: Rows) -> "Nodes":
         """Other rows go through the views when they first turn up as neighbours."""
