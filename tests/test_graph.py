@@ -110,6 +110,16 @@ def test_later_rows_change_no_earlier_score(method, settings, frame):
     assert np.abs(scored(test[:200])[200:] - original[200:]).max() > 1e-3
 
 
+def test_reading_in_blocks_changes_no_score(frame, monkeypatch):
+    from harness.algorithms import network
+
+    options = {"data": frame, "method": "gcn", "shots": 16, "set": {"gcn.epochs": 2}}
+    whole = scores(out="whole", **options)["score"]
+    monkeypatch.setattr(network, "_MOST_STATES", 0)
+    monkeypatch.setattr(network, "_ROWS_AT_ONCE", 64)
+    np.testing.assert_allclose(scores(out="blocks", **options)["score"], whole, atol=1e-5)
+
+
 def test_sampling_test_rows_changes_no_score(frame):
     options = {"data": frame, "method": ["gcn", "xgboost:neighbours"], "shots": 32, "set": QUICK}
     few = scores(test_rows=20, out="few", **options)

@@ -1,6 +1,7 @@
 """Transactions as nodes, each with a bounded number of edges from earlier ones."""
 
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 import numba
@@ -20,11 +21,23 @@ _BLOCK = 512
 _ROWS_A_TASK = 1024
 
 
-class SimilarRows:
-    """The most similar earlier rows within a window of time. Among equals the later one wins.
+class Remembered:
+    """A row's neighbours are found when they are first asked for."""
 
-    A row's neighbours are found when they are first asked for.
-    """
+    def __init__(self, find: Callable[[RowIds], Neighbours], rows: int) -> None:
+        self._find, self._known, self.seconds = find, np.zeros(rows, bool), 0.0
+        self._found = np.empty((rows, find(np.arange(0)).shape[1]), np.int32)
+
+    def __call__(self, rows: RowIds) -> Neighbours:
+        if len(new := rows[~self._known[rows]]):
+            began = time.perf_counter()
+            self._found[new], self._known[new] = self._find(new), True
+            self.seconds += time.perf_counter() - began
+        return self._found.take(rows, 0)
+
+
+class SimilarRows:
+    """The most similar earlier rows within a window of time. Among equals the later one wins."""
 
     def __init__(
         self, points: Matrix, times: Floats, count: int, window: float, least: float
@@ -36,24 +49,21 @@ class SimilarRows:
         lengths = np.sqrt(np.einsum("ij,ij->i", points, points)).clip(1e-30)
         for column, own in enumerate(points.T):
             self._units[column] = (own / lengths)[self._order]
-        self._found = np.empty((len(points), count), np.int32)
-        self._known = np.zeros(len(points), bool)
-        self.seconds = 0.0
+        self._count = count
 
     def __call__(self, rows: RowIds) -> Neighbours:
-        if len(new := rows[~self._known[rows]]):
-            began, asked = time.perf_counter(), np.sort(self._rank[new])
-            with ThreadPoolExecutor(cores()) as pool:
-                list(pool.map(self._search, np.split(asked, range(0, len(asked), _ROWS_A_TASK))))
-            self._known[new] = True
-            self.seconds += time.perf_counter() - began
-        return self._found[rows]
+        found, ranks = np.empty((len(rows), self._count), np.int32), self._rank[rows]
 
-    def _search(self, asked: RowIds) -> None:
-        starts = self._times.searchsorted(self._times[asked] - self._window)
-        starts = np.maximum(starts, asked - MOST_CANDIDATES)
-        best = _most_similar(self._units, asked, starts, self._found.shape[1], self._least)
-        self._found[self._order[asked]] = np.where(best < 0, -1, self._order[best])
+        def search(places: Places) -> None:
+            asked = ranks[places]
+            starts = self._times.searchsorted(self._times[asked] - self._window)
+            starts = np.maximum(starts, asked - MOST_CANDIDATES)
+            best = _most_similar(self._units, asked, starts, self._count, self._least)
+            found[places] = np.where(best < 0, -1, self._order[best])
+
+        with ThreadPoolExecutor(cores()) as pool:
+            list(pool.map(search, np.split(ranks.argsort(), range(0, len(rows), _ROWS_A_TASK))))
+        return found
 
 
 class SharedAccounts:

@@ -21,6 +21,7 @@ from harness.data.table import Labels, RowIds
 Relations = Sequence[Callable[[RowIds], Neighbours]]
 
 _ROWS_AT_ONCE = 2048
+_MOST_STATES = 1 << 27  # numbers in one layer
 _STEPS_AN_EPOCH = 16
 _FRAUD_SHARE = 0.125  # of a batch, at least
 _PATIENCE = 12
@@ -71,7 +72,7 @@ class SelfWeighted(nn.Module):
         result: Tensor = self.own(states[: hop.own])
         for convolution, neighbours in zip(self.convolutions, hop.neighbours, strict=True):
             shares = 1 / (neighbours >= 0).sum(1, keepdims=True).clip(1)
-            result = result + convolution((states, None), _adjacency(neighbours, shares, states))
+            result += convolution((states, None), _adjacency(neighbours, shares, states))
         return result
 
 
@@ -106,6 +107,8 @@ def _adjacency(neighbours: Neighbours, shares: Any, states: Tensor) -> Tensor:
 class Nodes:
     relations: Relations
     features: Callable[[RowIds], Matrix]
+    count: int
+    width: int
 
 
 class GraphNetwork(nn.Module):
@@ -135,7 +138,7 @@ class GraphNetwork(nn.Module):
         )
         self.alone = nn.Sequential(*chain(*steps)) if stacks > 1 else None
         self.head = nn.Linear(hidden * stacks, 1)
-        self._further = None if plain else _FURTHER
+        self._hidden, self._further = hidden, None if plain else _FURTHER
 
     def forward(self, rows: RowIds, nodes: Nodes) -> Tensor:
         """The last layer's state of each row."""
@@ -155,7 +158,9 @@ class GraphNetwork(nn.Module):
     def read(self, rows: RowIds, nodes: Nodes, weights: Tensor | None = None) -> Matrix:
         """The last layer's states, times `weights`. By default that gives the log-odds."""
         self.eval()
-        blocks = np.split(rows, range(_ROWS_AT_ONCE, len(rows), _ROWS_AT_ONCE))
+        # Blocks would compute the neighbours that they share again, so use one if all nodes fit.
+        fits = nodes.count * max(nodes.width, self._hidden) <= _MOST_STATES
+        blocks = [rows] if fits else np.split(rows, range(_ROWS_AT_ONCE, len(rows), _ROWS_AT_ONCE))
         head: Any = self.head if weights is None else lambda states: states @ weights
         return torch.cat([head(self(block, nodes)) for block in blocks]).numpy()
 

@@ -69,25 +69,23 @@ class Graph:
     """A relation gives rows their neighbours: the similar rows, then each account column's."""
 
     def __init__(self, history: History, space: Space, settings: LinkSettings) -> None:
-        from harness.algorithms.graph import SharedAccounts, SimilarRows
+        from harness.algorithms.graph import Remembered, SharedAccounts, SimilarRows
 
         began, times, edges = time.perf_counter(), history.times, settings.edges
-        self.relations: list[Callable[[RowIds], Neighbours]] = []
+        finders: list[Callable[[RowIds], Neighbours]] = []
         self.points = np.ascontiguousarray(space(history.rows))
-        self._similar = None
         if edges in ("auto", "similar", "both") and times is not None:
-            self._similar = SimilarRows(
-                self.points, times, settings.neighbours, settings.window, settings.similarity
-            )
-            self.relations.append(self._similar)
+            bounds = settings.neighbours, settings.window, settings.similarity
+            finders.append(SimilarRows(self.points, times, *bounds))
         if edges in ("auto", "accounts", "both") and (columns := history.accounts.shape[1]):
             shared = SharedAccounts(history.accounts, times, settings.account_neighbours)
-            self.relations += [partial(shared, column=column) for column in range(columns)]
+            finders += [partial(shared, column=column) for column in range(columns)]
+        self.relations = [Remembered(find, len(self.points)) for find in finders]
         self._seconds = time.perf_counter() - began
 
     @property
     def seconds(self) -> float:
-        return self._seconds + (self._similar.seconds if self._similar else 0)
+        return self._seconds + sum(relation.seconds for relation in self.relations)
 
     @classmethod
     def of(

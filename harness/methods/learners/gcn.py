@@ -143,7 +143,7 @@ class Gcn(Learner):
                 table[new], known[new] = self.observe(see(history.rows.iloc[new])), True
             return table.take(ids, 0)
 
-        return Nodes(Graph.of(context, self.space, self.settings).relations, features)
+        return Nodes(Graph.of(context, self.space, self.settings).relations, features, *table.shape)
 
 
 class GcnDqn(Policy, Gcn):
