@@ -11,6 +11,7 @@ import pandas as pd
 import psutil
 import pytest
 from support import scores
+from threadpoolctl import threadpool_limits
 
 import harness
 from harness import InputError
@@ -122,6 +123,19 @@ def test_an_agent_learns_the_same_on_any_number_of_threads(frame):
         found.append(scores(data=frame, **options))
     torch.set_num_threads(before)
     pd.testing.assert_frame_equal(*found, check_exact=True)
+
+
+@pytest.mark.parametrize("method", ["logistic", "svm", "mlp"])
+def test_a_classifier_learns_the_same_on_any_number_of_threads(method):
+    random, found = np.random.default_rng(0), []
+    rows = pd.DataFrame(random.normal(size=(9000, 200))).add_prefix("x")
+    rows["fraud"] = rows["x0"] + random.normal(size=9000) > 1
+    options = {"label": "fraud", "method": method, "shots": "all", "seeds": 1, "jobs": 1}
+    for threads in (1, 2):
+        with threadpool_limits(threads):
+            harness.run(rows, out=f"{threads}", metric="roc_auc", **options)
+        found.append(harness.export(f"{threads}")["score"])
+    np.testing.assert_allclose(*found, atol=1e-5)
 
 
 def test_a_helper_keeps_what_it_hosts_however_large():

@@ -49,10 +49,15 @@ class Classifier(Learner):
 
     def fit(self, rows: Rows, labels: Labels, context: Context) -> None:
         from sklearn.exceptions import ConvergenceWarning
+        from threadpoolctl import threadpool_limits
 
-        self.observe = Observer.of(rows)
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            self.model = self.untrained(len(rows), context.seed).fit(self.observe(rows), labels)
+        self.observe, model = Observer.of(rows), self.untrained(len(rows), context.seed)
+        # Threads move the last digits, training magnifies that, and workers have fewer threads.
+        with (
+            threadpool_limits(1),
+            warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
+        ):
+            self.model = model.fit(self.observe(rows), labels)
 
     def apply(self, rows: Rows, context: Context, member: int = 0) -> Iterator[Scores]:
         yield in_blocks(rows, lambda block: self.log_odds(self.observe(block)))
@@ -109,12 +114,6 @@ class Svm(Classifier):
 
     def most_training_rows(self) -> int:
         return 100_000
-
-    def fit(self, rows: Rows, labels: Labels, context: Context) -> None:
-        from threadpoolctl import threadpool_limits
-
-        with threadpool_limits(1):  # the approximate kernel differs with the threads
-            super().fit(rows, labels, context)
 
     def untrained(self, rows: int, seed: int) -> Any:
         from sklearn.kernel_approximation import Nystroem
