@@ -68,20 +68,14 @@ class Paper:
             own.model_dump(mode="json", exclude=aside) | own.set
             for own in (request, self.request({}))
         )
-        for key in (key for key in ours if _words(ours[key]) != _words(theirs.get(key))):
-            before = _words(theirs.get(key))
-            found.append(
-                f"{key} is {_words(ours[key]) or 'not set'}"
-                + (f", in place of {before}." if before else ".")
-            )
+        for key in ours:
+            if (now := _words(ours[key])) != (before := _words(theirs.get(key))):
+                ending = f", in place of {before}." if before else "."
+                found.append(f"{key} is {now or 'not set'}{ending}")
         return found
 
 
 def _words(value: Any) -> str:
-    return (
-        ", ".join(map(str, value))
-        if isinstance(value, list)
-        else ""
-        if value is None
-        else str(value)
-    )
+    if isinstance(value, list):
+        return ", ".join(map(str, value))
+    return "" if value is None else str(value)
