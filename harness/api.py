@@ -129,11 +129,17 @@ def ranks(table: pd.DataFrame) -> pd.DataFrame:
     return ranks_across_tasks(table)
 
 
-def write_report(folder: str | Path, *, data: TaskLike | None = None, **operating: Any) -> Path:
-    """Write the folder's report.html and its plots. `data` is the table, if it has moved."""
+def write_report(
+    folder: str | Path, *, data: TaskLike | None = None, rows: bool = True, **operating: Any
+) -> Path:
+    """Write the folder's report.html and its plots.
+
+    `data` is the table, if it has moved. With `rows=False` the page shows no row and no prompt.
+    """
     from harness.report.page.document import write_page
 
-    return write_page(Path(folder), data, validate(Operating, operating, "The options"))
+    terms = validate(Operating, operating, "The options")
+    return write_page(Path(folder), data, terms, rows=rows)
 
 
 def reproduce(

@@ -34,7 +34,7 @@ _HEAVIEST = 4  # columns
 _PER = 10_000  # rows, in a confusion matrix
 
 
-def write_page(folder: Path, data: Any, operating: Operating) -> Path:
+def write_page(folder: Path, data: Any, operating: Operating, *, rows: bool = True) -> Path:
     page, store = _Page(folder), Store(folder)
     experiments = [
         name for name in ("bandit", "stream") if (folder / name / "summary.csv").exists()
