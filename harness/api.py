@@ -14,7 +14,7 @@ from harness.experiment.environments import make_environment
 from harness.experiment.explanation import column_weights
 from harness.experiment.model.fitting import fit_model
 from harness.experiment.model.folder import Saved, check_target
-from harness.experiment.model.prediction import Asked, predictions
+from harness.experiment.model.prediction import Asked, Predictor
 from harness.experiment.papers import Paper
 from harness.experiment.plan import Plan, planned
 from harness.experiment.preview import preview
@@ -22,6 +22,7 @@ from harness.experiment.request import make_request
 from harness.experiment.runner import run_plan, say_size
 from harness.experiment.stream.experiment import run_stream
 from harness.experiment.stream.scenario import Scenario
+from harness.experiment.unused import ONE_CELL, refuse, refuse_unused
 from harness.files import Strict, validate
 from harness.metrics.catalogue import METRICS, check_metrics
 from harness.metrics.decisions import margins
@@ -51,7 +52,9 @@ def run(
     With `dry_run`, nothing is scored or written, and there is a record of the work in each cell.
     """
     check_metrics(metrics := _metrics(metric))
-    with planned(make_request(task, options)) as plan:
+    request = make_request(task, options)
+    refuse_unused(request, request.method)
+    with planned(request) as plan:
         if dry_run:
             say_size(plan, plan.measure(exact=True))
             return plan.describe()
@@ -68,20 +71,27 @@ def _run(plan: Plan, metrics: Sequence[str]) -> pd.DataFrame:
 
 
 class Model:
-    """A fitted method, with its task, preprocessing, calibration and threshold."""
+    """A fitted method, with its task, preprocessing, calibration and threshold.
+
+    If it has features from the accounts' past, it remembers the rows that it has scored.
+    """
 
     def __init__(self, saved: Saved) -> None:
         self._saved = saved
+        self._predictor = Predictor(saved)
 
     def save(self, folder: str | Path) -> None:
         self._saved.write(Path(folder))
 
     def predict(self, data: TaskLike, **options: Any) -> pd.DataFrame:
-        """`row`, `score`, `probability` and `decision` for each row of a file or a DataFrame."""
-        return pd.concat(self.predict_in_parts(data, **options), ignore_index=True)
+        """`row`, `score`, `probability` and `decision` for each row of a file or a DataFrame.
+
+        The result has a DataFrame's own index.
+        """
+        return pd.concat(self.predict_in_parts(data, **options))
 
     def predict_in_parts(self, data: TaskLike, **options: Any) -> Iterator[pd.DataFrame]:
-        return predictions(self._saved, validate(Asked, options | {"data": data}, "The options"))
+        return self._predictor.predictions(validate(Asked, options | {"data": data}, "The options"))
 
     def margins(self, scores: Floats) -> Floats:
         """Above zero where the rewards pay for flagging."""
@@ -90,10 +100,12 @@ class Model:
 
 
 def fit(task: TaskLike, *, out: str | Path | None = None, seed: int = 0, **options: Any) -> Model:
-    """One `method`, on all the labelled rows that its calibration can spare. `out` saves it."""
+    """One `method`, fitted on the labelled rows and calibrated. `out` saves it."""
     if out:
         check_target(Path(out))
-    model = Model(fit_model(make_request(task, options), seed)[0])
+    request = make_request(task, options)
+    refuse_unused(request, request.method, never=ONE_CELL)
+    model = Model(fit_model(request, seed)[0])
     if out:
         model.save(out)
     return model
@@ -104,7 +116,9 @@ def load_model(folder: str | Path) -> Model:
 
 
 def predict(model: Model | str | Path, data: TaskLike, **options: Any) -> pd.DataFrame:
-    return (model if isinstance(model, Model) else load_model(model)).predict(data, **options)
+    if isinstance(model, Model):
+        return model.predict(data, **options)
+    return load_model(model).predict(data, **{"remember": False} | options)
 
 
 def load(
@@ -115,13 +129,15 @@ def load(
     against: str | None = None,
     **operating: Any,
 ) -> pd.DataFrame:
-    """The table of everything in these run folders, on the test rows that its lines share.
+    """The table of everything in these run folders, each line on all of its test rows.
 
     With `against`, each line's paired difference from that method. `budget` and `review_cost` set
     the terms of the operating metrics.
     """
     terms = validate(Operating, operating, "The options")
-    return summarise(stored_lines(folders, where, members), _metrics(metric), against, terms)
+    check_metrics(metrics := _metrics(metric))
+    refuse(terms.unused(metrics), terms.model_dump(exclude_none=True))
+    return summarise(stored_lines(folders, where, members), metrics, against, terms)
 
 
 def ranks(table: pd.DataFrame) -> pd.DataFrame:
@@ -148,6 +164,7 @@ def reproduce(
     """Run a paper's experiment, and set its published figures beside ours."""
     chosen = Paper.load(paper, part)
     request = chosen.request(options)
+    refuse_unused(request.choosing(options), [] if chosen.part.bandit else request.method)
     if chosen.part.bandit is not None:
         save_bandit(results := run_bandit(request, chosen.part.bandit))
         found = beside_bandit(chosen, request, results)
@@ -163,7 +180,7 @@ def reproduce(
 def export(
     *folders: str | Path, where: dict[str, Any] | None = None, members: bool = False
 ) -> pd.DataFrame:
-    """The score and decision of every finished cell for each of its test rows."""
+    """The score, decision and probability of every finished cell for each of its test rows."""
     return pd.concat(row_scores(stored_lines(folders, where, members)), ignore_index=True)
 
 
@@ -175,7 +192,13 @@ def curves(*folders: str | Path, where: dict[str, Any] | None = None) -> pd.Data
 def bandit(task: TaskLike, **options: Any) -> BanditResults:
     """Play bandits whose arms are segments of the rows. Its tables and plot are saved as well."""
     settings = _take(BanditSettings, options)
-    results = run_bandit(make_request(task, options), settings)
+    request = make_request(task, options)
+    refuse(settings.unused(), settings.model_fields_set)
+    if settings.arms in ("category", "tree"):
+        refuse_unused(request, [], never=(*ONE_CELL, "method", "shots", "train_rows", "set"))
+    else:
+        refuse_unused(request, [settings.arms], never=("method", "seeds"))
+    results = run_bandit(request, settings)
     save_bandit(results)
     return results
 
@@ -183,7 +206,9 @@ def bandit(task: TaskLike, **options: Any) -> BanditResults:
 def stream(task: TaskLike, **options: Any) -> StreamResults:
     """Replay the test period in time order. Its tables and plot are saved as well."""
     scenario = _take(Scenario, options)
-    results = summarise_stream(run_stream(make_request(task, options), scenario))
+    request = make_request(task, options)
+    refuse(scenario.unused(), scenario.model_fields_set)
+    results = summarise_stream(run_stream(request, scenario))
     save_stream(results)
     return results
 
@@ -201,6 +226,7 @@ def environment(
     """The training rows as a Gymnasium environment; with `batch`, a Stable-Baselines3 VecEnv."""
     settings = options.get("set", {}) | {"dqn.review_cost": review_cost}
     request = make_request(task, options | {"shots": shots, "set": settings})
+    refuse_unused(request, [f"dqn:{view}"], never=ONE_CELL)
     return make_environment(request, view, seed, batch)
 
 
@@ -215,6 +241,7 @@ def show_prompts(
 ) -> list[dict[str, Any]]:
     """The text and token ids that a run would give the model for these rows."""
     request = make_request(task, options | {"template": template, "shots": shots})
+    refuse_unused(request, ["llm"], never=(*ONE_CELL, "method"))
     return preview(request, seed, list(rows))
 
 
@@ -230,7 +257,9 @@ def explain(
 
     It uses the tuned model in the run's folder, and tunes one if that is not there.
     """
-    return column_weights(make_request(task, options | {"shots": shots}), seed, list(rows))
+    request = make_request(task, options | {"shots": shots})
+    refuse_unused(request, ["encoder"], never=(*ONE_CELL, "method"))
+    return column_weights(request, seed, list(rows))
 
 
 def stored_lines(

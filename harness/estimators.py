@@ -32,11 +32,13 @@ class _Estimator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def decision_function(self, X: Any) -> NDArray[np.float64]:
         """The calibrated log-odds, less those above which the rewards pay for flagging."""
         check_is_fitted(self)
-        return self.model_.margins(self.model_.predict(_frame(X))["score"].to_numpy())
+        return self.model_.margins(
+            self.model_.predict(_frame(X), remember=False)["score"].to_numpy()
+        )
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         check_is_fitted(self)
-        fraud = self.model_.predict(_frame(X))["probability"].to_numpy()
+        fraud = self.model_.predict(_frame(X), remember=False)["probability"].to_numpy()
         return np.column_stack([1 - fraud, fraud])
 
     def predict(self, X: Any) -> NDArray[Any]:

@@ -7,8 +7,8 @@ from support import scores
 import harness
 from harness.data.task import Rewards
 from harness.metrics import confusion, operating, ranking
+from harness.metrics.calibration import calibrate
 from harness.metrics.catalogue import COSTS, METRICS, Measurer, Terms
-from harness.metrics.decisions import calibrate
 from harness.metrics.paired import difference
 from harness.metrics.sample import ByClass, Sample
 

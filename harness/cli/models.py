@@ -19,8 +19,9 @@ _METHOD: Group = {
 }
 _OUTPUT: Group = {
     "keep": (list[str], (), "COLUMN", "A column to copy to the output, such as an id. Repeats."),
-    "budget": (str, (), "N|P%", "Flag this many rows, the likeliest. Default: by the rewards."),
+    "budget": (str, (), "N|P%", "Review this many rows, or this share. Default: by the rewards."),
     "earlier": (list[Path], (), "FILE", "Rows since the fit, for the accounts' past. Repeats."),
+    "allow_gap": (bool, (), "", "Score a file that starts well after the account history ends."),
 }
 _SERVING: Group = {
     "base_model": (str, (), "ID|DIR", "Where its language model is now, if that has moved."),
@@ -35,7 +36,7 @@ def fit(
     out: Annotated[Path, typer.Option(metavar="DIR", help="The model's folder.")],
     **options: Any,
 ) -> None:
-    """Fit one method on all the labelled rows that its calibration can spare, and save it."""
+    """Fit one method on the labelled rows, calibrate it, and save it."""
     harness.fit(task, out=out, **options)
     print(f"Saved. Score new rows with: harness predict {out} FILE", file=sys.stderr)
 
@@ -50,4 +51,5 @@ def predict(
     """Print each row's score, probability of fraud and decision, as CSV."""
     from harness.report.formats import write_csv
 
-    write_csv(harness.load_model(model).predict_in_parts(file, **options), sys.stdout)
+    parts = harness.load_model(model).predict_in_parts(file, remember=False, **options)
+    write_csv(parts, sys.stdout)

@@ -26,7 +26,12 @@ DATA: Group = {
     "amount": (str, (), "COLUMN", "The column of money moved."),
     "entity": (list[str], (), "COLUMN", "An account column; the first makes the groups. Repeats."),
     "drop": (list[str], (), "COLUMN", "A column not to use. Repeats."),
-    "personal": (list[str], (), "COLUMN", "A column that no prompt may show. Repeats."),
+    "personal": (
+        list[str],
+        (),
+        "COLUMN",
+        "A column to hide in prompts, reports and models. Repeats.",
+    ),
     "base_rate": (float, (), "RATE", "The true fraud rate, if the file is a sample by class."),
     "split": (str, (), "KIND", "stratified, time or group. Default: the task's."),
     "folds": (int, (), "N", "Score every row out of fold. Default: 5 for a file with few frauds."),
@@ -66,8 +71,8 @@ ENCODER: Group = {
     "out": GRID["out"],
 }
 OPERATING: Group = {
-    "budget": (str, (), "P%", "The share of rows that can be reviewed. Default: 1%."),
-    "review_cost": (float, (), "MONEY", "For money_saved. Default: what the rewards imply."),
+    "budget": (str, (), "N|P%", "How many test rows can be reviewed, or what share of them."),
+    "review_cost": (float, (), "MONEY", "Of one review. Default: what the rewards imply."),
 }
 SPREAD: Group = {
     "jobs": (int, (), "N", "Processes. Default: one for each core, where that pays."),

@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from pandas.api import types
 
-from harness.data.dates import Dated
+from harness.data.dates import Dated, day_for_month
 from harness.data.numbers import Mark, Written
 from harness.data.sheet import LONGEST_CELL, Sheet
 from harness.data.task import Column, Derived, Format, Task
@@ -25,7 +25,9 @@ _LABEL_PAIRS = [
 ]
 _NO_VALUE = r"(?i)[-?.\x{2013}\x{2014}]+|n/?a|nan|nat|null|none|#[a-z/0]+[!?]?"  # unless it is text
 _NUMBER_OR_DATE = r"\PL*(?:\pL{1,3}\PL*)?\d.{0,30}|\D{3,24}\d\d?\W{1,2}\d\d.{0,30}"
-_SECONDS = {"seconds": 1, "hours": 3600, "days": 86400}
+_FEWEST_DAYS = 3
+_CLOSER = 5  # times
+SECONDS = {"seconds": 1, "hours": 3600, "days": 86400}
 
 
 @dataclass
@@ -36,6 +38,7 @@ class ColumnReader:
     usual: dict[str, Any] = field(default_factory=dict)  # those of an earlier file, to settle doubt
     clocks: dict[str, Format] = field(default_factory=dict)  # a model's, or as they are first read
     notes: dict[str, None] = field(default_factory=dict)
+    guessed_orders: set[str] = field(default_factory=set)  # dates that only `usual` could settle
     _words: dict[str, Words] = field(default_factory=dict)
 
     @property
@@ -112,6 +115,11 @@ class ColumnReader:
             if len(orders) > 1 and order != self.usual.get(key):
                 choices = " or ".join(f"--dates {order}" for order in orders)
                 self._refuse(key, dated.differing(orders), f"can be two dates. Say {choices}")
+            if len(orders) > 1:
+                self.guessed_orders.add(key)
+                self.habits[key] = order
+                if _closer_when_exchanged(dated.values(order).dropna()):
+                    self.refuse_date_order(key)
         if order and orders:
             self.habits[key] = order
             if len(bad := dated.in_another_order(order)):
@@ -126,11 +134,22 @@ class ColumnReader:
         spread = words.spread(parsed.reindex(words.words.index), np.datetime64("NaT"))
         return pd.Series(spread, self.frame.index, "datetime64[us]", key)
 
+    def refuse_date_order(self, key: str) -> NoReturn:
+        """For dates that make more sense in another order than the model's table had."""
+        dated = Dated(self._valued(self.words(key).words))
+        orders = dated.orders()
+        choices = " or ".join(f"--dates {order}" for order in orders)
+        problem = (
+            f"can be two dates. The model's table was {self.habits[key]}, but these dates do not"
+            f" look so. Say {choices}"
+        )
+        self._refuse(key, dated.differing(orders), problem)
+
     def seconds(self, key: str) -> pd.Series:
         """A clock or calendar column, as seconds from a midnight."""
         # A number cannot be set beside a date, so a later file is read as the first was.
         if (self.clocks.get(key) or self.clocks.setdefault(key, self.format_of(key))) == "number":
-            return self.numbers(key) * _SECONDS[self.task.time_unit]
+            return self.numbers(key) * SECONDS[self.task.time_unit]
         return (self.times(key) - pd.Timestamp(0)).dt.total_seconds()
 
     def accounts(self, key: str) -> NDArray[np.uint64]:
@@ -266,6 +285,15 @@ class ColumnReader:
 
     def _refuse(self, key: str, words: pd.Series, problem: str) -> NoReturn:
         raise InputError(f"{self._cite(key, words)} {problem}.")
+
+
+def _closer_when_exchanged(dates: pd.Series) -> bool:
+    """A week read in the wrong order becomes one day in each of seven months."""
+    days = dates.dt.normalize().drop_duplicates()
+    if len(days) < _FEWEST_DAYS:
+        return False
+    exchanged = day_for_month(days)
+    return bool(days.max() - days.min() > _CLOSER * (exchanged.max() - exchanged.min()))
 
 
 def _plain_labels(words: pd.Series) -> pd.Series:

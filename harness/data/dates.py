@@ -76,3 +76,10 @@ def _since_midnight(clocks: pd.Series) -> pd.Series:
     words = "2000-01-01 " + pd.Series(distinct, dtype="str")
     moments = pd.to_datetime(words, format="mixed", errors="coerce", utc=True)
     return (moments - pd.Timestamp("2000-01-01", tz="UTC")).take(codes).set_axis(clocks.index)
+
+
+def day_for_month(dates: pd.Series) -> pd.Series:
+    """The same times with day and month exchanged, or NaT where that is no date."""
+    parts = {"year": dates.dt.year, "month": dates.dt.day, "day": dates.dt.month}
+    days: pd.Series = pd.to_datetime(pd.DataFrame(parts), errors="coerce")
+    return pd.Series(days + (dates - dates.dt.normalize()))

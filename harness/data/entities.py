@@ -20,6 +20,11 @@ def past_names(task: Task) -> list[str]:
     return [f"{key}_{end}" for key in task.entities for end in _ENDINGS[: 2 + _has_amount(task)]]
 
 
+def growing_names(task: Task) -> list[str]:
+    """Those that a longer history makes larger."""
+    return [name for name in past_names(task) if name.endswith(_ENDINGS[:2])]
+
+
 def _has_amount(task: Task) -> bool:
     return bool(task.amount) and task.amount not in task.drop
 

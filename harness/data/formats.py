@@ -46,11 +46,15 @@ def frame_sheet(frame: pd.DataFrame, place: str, start: int = 0) -> Sheet:
     return Sheet(frame.set_axis(pd.RangeIndex(start, start + len(frame))), place)
 
 
+def kind_of_file(path: Path) -> str:
+    suffixes = [suffix.lower() for suffix in path.suffixes[::-1]]
+    return next((_KINDS[suffix] for suffix in suffixes[:2] if suffix in _KINDS), "CSV")
+
+
 def _sheets(path: Path, task: Task, wanted: Collection[str], *, whole: bool) -> Iterator[Sheet]:
     if not path.is_file():
         raise InputError(f"There is no file {path}.")
-    suffixes = [suffix.lower() for suffix in path.suffixes[::-1]]
-    kind = next((_KINDS[suffix] for suffix in suffixes[:2] if suffix in _KINDS), "CSV")
+    kind = kind_of_file(path)
     with _explained(path, kind):
         if kind == "CSV":
             yield from _delimited(Delimited(path, task, wanted), task, whole)

@@ -14,10 +14,13 @@ Role = Literal["one-off", "entity"] | Format
 
 _ID_NAME = re.compile(r"(?i)\b(id|uuid|guid|key|no|nr|num|number|account|iban)$")
 _AMOUNT_NAME = re.compile(r"(?i)\b(amount|amt)\b")
+_INDEX_NAME = re.compile(r"(?i)Unnamed: \d+|#|(row ?)?(index|idx)( level \d+)?|row")
 _FEW_VALUES = 50
 _MANY_CODES = 1000
 _FEWEST_ROWS = 20
 _MOST_NAMED = 40
+_TIES_EXPECTED = 12  # by chance, among values that turn out to have none
+_TIES_EXPECTED_IN_ORDER = 3
 
 
 def settle(reader: ColumnReader) -> tuple[dict[str, Column], list[str]]:
@@ -93,7 +96,8 @@ def _role_of(reader: ColumnReader, key: str) -> Role:
         values = reader.numbers(key).dropna()
         if len(values) < _FEWEST_ROWS or not _is_whole(values.to_numpy()):
             return form
-        if _numbers_rows(values):
+        is_amount = key == reader.task.amount or _AMOUNT_NAME.search(plain_words(key))
+        if not is_amount and _numbers_rows(key, values):
             return "one-off"
     if form == "time" or (form == "number" and not named):
         return form
@@ -127,7 +131,19 @@ def _is_whole(values: np.ndarray) -> bool:
     return all((part == part.round()).all() for part in (values[:1000], values))
 
 
-def _numbers_rows(values: pd.Series) -> bool:
-    counts_up = (values.diff() == 1).mean() > 0.9 and values.nunique() > len(values) / 10
-    span = values.max() - values.min()
-    return bool(counts_up or (len(values) - 1 <= span < 2 * len(values) and values.is_unique))
+def is_index_name(key: str) -> bool:
+    return bool(_INDEX_NAME.fullmatch(plain_words(key)))
+
+
+def _numbers_rows(key: str, values: pd.Series) -> bool:
+    """A counter never repeats, where a measurement in so narrow a range would, by chance."""
+    if (values.diff() == 1).mean() > 0.9 and values.nunique() > len(values) / 10:
+        return True
+    if not (values[:1000].is_unique and values.is_unique):
+        return False
+    if is_index_name(key):
+        return True
+    ties = len(values) ** 2 / (2 * (values.max() - values.min()))
+    if values.is_monotonic_increasing or values.is_monotonic_decreasing:
+        return bool(ties > _TIES_EXPECTED_IN_ORDER)
+    return bool(ties > min(_TIES_EXPECTED, len(values) / 4))

@@ -19,8 +19,13 @@ Count = int | Literal["all"]
 Sides = NDArray[np.int8]
 
 FEW_TEST_FRAUDS = 100
+FEW_VALIDATION_FRAUDS = 40
+_INNER_FOLDS = 3
+_FEWEST_INNER_FRAUDS = 2  # that each inner fold learns from
 _USUAL_FOLDS = 5
 _FIRST_SHARE = 1 / 3
+_SHORTEST_END = 0.02  # of the rows
+_FRAUDS_BEYOND_CHANCE = 7  # none turns up once in a thousand times
 
 
 @dataclass(frozen=True)
@@ -44,19 +49,31 @@ class Part:
         fraud = self.fraud[: count // 2]
         return Part(self.legitimate[: count - len(fraud)], fraud)
 
+    def first(self, sizes: tuple[int, int]) -> "Part":
+        return Part(self.legitimate[: sizes[0]], self.fraud[: sizes[1]])
+
+    def in_order(self) -> RowIds:
+        """The legitimate rows, then the frauds."""
+        return np.concatenate([self.legitimate, self.fraud])
+
     def rows(self) -> RowIds:
-        return np.sort(np.concatenate([self.legitimate, self.fraud]))
+        return np.sort(self.in_order())
+
+    def shortage(self, shots: int) -> str:
+        """Empty if it holds enough of each class for so many shots."""
+        for name, rows in {"legitimate rows": self.legitimate, "frauds": self.fraud}.items():
+            if len(rows) < shots // 2:
+                held = f"the training rows hold {len(rows)}"
+                return f"{shots} shots need {shots // 2} {name}, and {held}"
+        return ""
 
     def shots(self, count: int, seed: int) -> RowIds:
         """Half of each class, shuffled. A seed's smaller draws lie within its larger ones."""
-        classes = {"legitimate rows": self.legitimate, "frauds": self.fraud}
+        if shortage := self.shortage(count):
+            most = 2 * min(len(self.legitimate), len(self.fraud))
+            raise InputError(f"{shortage}. Use -k {most} or fewer.")
         drawn = []
-        for kind, (name, rows) in enumerate(classes.items()):
-            if len(rows) < count // 2:
-                raise InputError(
-                    f"{count} shots need {count // 2} {name}, and the training rows hold"
-                    f" {len(rows)}. Use -k {2 * len(rows)} or fewer."
-                )
+        for kind, rows in enumerate((self.legitimate, self.fraud)):
             random, picks = np.random.default_rng([seed, kind]), dict[int, None]()
             while len(picks) < count // 2:
                 picks[int(random.integers(len(rows)))] = None
@@ -70,6 +87,13 @@ class Split:
     validation: Part
     test: Part
 
+    def labelled_before_test(self) -> Part:
+        """The training and the validation rows."""
+        return Part(
+            np.concatenate([self.train.legitimate, self.validation.legitimate]),
+            np.concatenate([self.train.fraud, self.validation.fraud]),
+        )
+
     def fingerprint(self) -> str:
         digest = hashlib.sha256()
         for part in (self.train, self.validation, self.test):
@@ -82,7 +106,7 @@ class Splitter:
     """Rows with equal units stay together. Units stand in order of time, or in a random one."""
 
     def __init__(self, table: Table) -> None:
-        self._task, self._rule = table.task, table.task.split
+        self._table, self._task, self._rule = table, table.task, table.task.split
         rows = np.flatnonzero(table.labels >= 0)
         labels, units = table.labels[rows], table.units[rows]
         random = np.random.default_rng(self._rule.seed)
@@ -168,12 +192,50 @@ class Splitter:
             # A fold's test rows are judged with the others', so they may lack a class.
             if not (len(part.fraud) and len(part.legitimate)) and not (folded and name == "test"):
                 way_out = "more rows" if kind == "stratified" else "--split stratified"
+                cause = "".join(f" Note that {note}." for note in late_labels(self._table))
                 raise InputError(
                     f"The {kind} split of {self._task.name} leaves {len(part.fraud)} frauds and"
-                    f" {len(part.legitimate)} legitimate rows for {name}."
+                    f" {len(part.legitimate)} legitimate rows for {name}.{cause}"
                     f" Use {'fewer --folds' if folded else way_out}."
                 )
         return parts
+
+
+def inner_folds(table: Table, rows: RowIds) -> Places | None:
+    """A fold for each of these rows, or None if they have too few of a class to be folded.
+
+    Rows that a split keeps together stay together. By time, a fold is a period.
+    """
+    labels = table.labels[rows]
+    units = pd.factorize(table.units[rows], sort=True)[0]
+    frauds = np.bincount(units, labels)
+    if table.task.split.kind == "time":
+        folds = (frauds.cumsum() - frauds / 2) * _INNER_FOLDS // (frauds.sum() + 1e-9)
+    else:
+        shuffled = np.random.default_rng(table.task.split.seed).permutation(len(frauds))
+        folds = np.empty(len(frauds))
+        folds[shuffled[np.argsort(frauds[shuffled], kind="stable")]] = np.arange(len(frauds))
+        folds %= _INNER_FOLDS
+    folding: Places = folds.astype(np.intp)[units]
+    counts = np.bincount(2 * folding + labels, minlength=2 * _INNER_FOLDS).reshape(-1, 2)
+    if not counts.all() or (counts.sum(0) - counts).min() < _FEWEST_INNER_FRAUDS:
+        return None
+    return folding
+
+
+def late_labels(table: Table) -> list[str]:
+    """A note, if the last rows of a split by time hold no fraud, beyond what chance explains."""
+    if table.task.split.kind != "time":
+        return []
+    times, labels = table.units[table.labels >= 0], table.labels[table.labels >= 0]
+    late = int((times > times[labels == 1].max()).sum())
+    expected = late * labels.sum() / (len(labels) - late)
+    if late < _SHORTEST_END * len(labels) or expected < _FRAUDS_BEYOND_CHANCE:
+        return []
+    return [
+        f"the last {late:,} rows ({late / len(labels):.0%}) hold no fraud, where the earlier rate"
+        f" would give {expected:,.0f}, so their labels may not have come in yet"
+    ]
 
 
 def class_weights(table: Table) -> tuple[float, float]:

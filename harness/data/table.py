@@ -1,8 +1,10 @@
 """A task's data in memory: features apart from labels, and what the splits need."""
 
 import hashlib
+import zlib
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -11,10 +13,20 @@ from numpy.typing import NDArray
 
 from harness.data.columns import ColumnReader
 from harness.data.entities import past_columns, past_names
+from harness.data.groups import (
+    Groups,
+    account_columns,
+    by_account,
+    copies,
+    label_agreement,
+    label_sharing,
+    linked,
+)
 from harness.data.history import Accounts, History
-from harness.data.roles import described, settle
+from harness.data.roles import described, is_index_name, settle
 from harness.data.sources import read_source
 from harness.data.task import Column, Task
+from harness.data.words import Words
 from harness.errors import InputError
 
 Rows = pd.DataFrame  # features only, never the label; the index holds the row ids
@@ -59,6 +71,8 @@ class Table:
     units: NDArray[np.float64]  # a time, or a group's number: equal ones stay on one side
     notes: list[str]
     events: Events
+    account_columns: list[str]  # whose rows may depend on each other
+    identifiers: list[str]  # columns that name each row, other than by its place in the file
 
     def times(self) -> NDArray[np.float64]:
         """Every labelled row has one."""
@@ -73,6 +87,30 @@ class Table:
             raise InputError("This needs the money moved. Name its column with --amount.")
         return pd.Series(self.events.amounts).abs().fillna(0)
 
+    def dependent_groups(self, rows: RowIds) -> Groups:
+        """Which of these rows an interval must not count as independent, numbered from 0.
+
+        They are copies, the split's groups, and the rows of one account. Of several account
+        columns, the one whose rows agree most on their label counts.
+        """
+        labels = self.labels[rows]
+        if self.task.split.kind == "time":
+            groups = copies(self.features[list(self.columns)].join(self.scores).iloc[rows], labels)
+        else:
+            groups = self.units[rows].astype(np.int64)
+        if self.task.split.kind != "group" and self.account_columns:
+            frame = self.events.reader.frame
+            accounts = (Words.of(frame[key].iloc[rows]).codes for key in self.account_columns)
+            closest = max(map(by_account, accounts), key=partial(label_agreement, labels=labels))
+            groups = linked(closest, groups)
+        return pd.factorize(groups)[0]
+
+    def with_personal(self, columns: list[str]) -> "Table":
+        """With those of these columns that it has marked as personal too."""
+        more = [key for key in columns if key in self.features and key not in self.task.personal]
+        task = self.task.model_copy(update={"personal": self.task.personal + more})
+        return replace(self, task=task)
+
     def spelled_out(self) -> Task:
         """The task with nothing left to find out."""
         changes = {"columns": self.columns, "other_columns": "drop"}
@@ -82,11 +120,23 @@ class Table:
         digest = hashlib.sha256(self.labels.tobytes())
         for key, values in self.features.items():
             digest.update(repr((key, values.dtype.name)).encode())
-            if isinstance(values.dtype, pd.CategoricalDtype):
-                digest.update(repr(values.cat.categories.tolist()).encode())
-                values = values.cat.codes
-            digest.update(np.ascontiguousarray(values).view(np.uint8).data)
+            for content in _contents(values):
+                digest.update(content)
         return digest.hexdigest()
+
+    def checksums(self) -> dict[str, int]:
+        """Of each feature, to tell which ones two runs have in common."""
+        return {
+            str(key): sum(map(zlib.crc32, _contents(values)))
+            for key, values in self.features.items()
+        }
+
+
+def _contents(values: pd.Series) -> Iterator[bytes | memoryview]:
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        yield repr(values.cat.categories.tolist()).encode()
+        values = values.cat.codes
+    yield np.ascontiguousarray(values).view(np.uint8).data
 
 
 def load_table(task: Task, data: Path | pd.DataFrame | None = None) -> Table:
@@ -111,13 +161,25 @@ def load_table(task: Task, data: Path | pd.DataFrame | None = None) -> Table:
         if bad := int(((untimed := np.isnan(events.times)) & (labels >= 0)).sum()):
             notes.append(f"{bad:,} rows have no usable time and are set aside.")
         labels[untimed] = -1
-    scores, units = read_scores(reader), _units(events, labels)
+    scores, accounts = read_scores(reader), account_columns(reader)
     notes += reader.notes
     if task.other_columns == "keep":
         notes += described(task, features, left_out)
-    needed = sheet.frame.columns.isin([task.time, task.amount, *task.accounts])
+    if sharing := _sharing_accounts(reader, accounts, labels):
+        split = task.split.model_copy(update={"kind": "group", "by": sharing})
+        task = reader.task = task.model_copy(update={"split": split})
+        notes.append(
+            f"The rows of one {' or '.join(sharing)} share their label, so each account stays on"
+            " one side of the split, and the figures are for new accounts. For accounts that a"
+            " model has seen before, use --split stratified."
+        )
+    units = _units(events, features[list(columns)].join(scores), labels)
+    identifiers = [key for key in left_out if not is_index_name(key)]
+    needed = sheet.frame.columns.isin([task.time, task.amount, *accounts])
     reader.keep_only(replace(sheet, frame=sheet.frame.loc[:, needed]))
-    return Table(task, columns, features, scores, labels, units, notes, events)
+    return Table(
+        task, columns, features, scores, labels, units, notes, events, accounts, identifiers
+    )
 
 
 def read_features(reader: ColumnReader, columns: dict[str, Column]) -> Rows:
@@ -157,18 +219,29 @@ def _check_time_unit(events: Events) -> None:
             )
 
 
-def _units(events: Events, labels: Labels) -> NDArray[np.float64]:
+def _sharing_accounts(reader: ColumnReader, accounts: list[str], labels: Labels) -> list[str]:
+    """The columns that make the groups, unless the task or the user chose a kind of split."""
+    if "kind" in reader.task.split.model_fields_set:
+        return []
+    return label_sharing({key: by_account(reader.words(key).codes) for key in accounts}, labels)
+
+
+def _units(events: Events, features: Rows, labels: Labels) -> NDArray[np.float64]:
     reader = events.reader
-    task, frame = reader.task, reader.frame
+    task = reader.task
     if task.split.kind == "time":
         return _known_times(events, labels)
-    units = _first_equal_row(frame.drop(columns=task.label))
+    units = copies(features, labels)
+    if task.time and events.times is not None:
+        # Rows that are equal by chance are still copies if their time and accounts are equal too.
+        whole = pd.DataFrame(events.accounts).assign(time=events.times)
+        units = linked(units, copies(pd.concat([features, whole], axis=1), labels))
     if task.split.kind == "group":
-        if not task.accounts:
+        if not (keys := task.split.by or task.accounts[:1]):
             raise InputError("A split by group needs an account column. Name it with --entity.")
-        reader.sheet.require(task.accounts[:1], "Name it with --entity.")
-        accounts = reader.words(task.accounts[0]).codes
-        units = np.where(accounts < 0, units, len(frame) + accounts)
+        reader.sheet.require(keys, "Name it with --entity.")
+        for key in reversed(keys):
+            units = linked(by_account(reader.words(key).codes), units)
     return units.astype(np.float64)
 
 
@@ -183,13 +256,3 @@ def _known_times(events: Events, labels: Labels) -> NDArray[np.float64]:
             " --skip-bad-times."
         )
     return seconds
-
-
-def _first_equal_row(frame: pd.DataFrame) -> RowIds:
-    first = np.arange(len(frame))
-    numbers = frame.select_dtypes("number")
-    if numbers.shape[1]:  # hashing text is slow, so only rows with equal numbers get that far
-        frame = frame[pd.util.hash_pandas_object(numbers, index=False).duplicated(keep=False)]
-    hashes = pd.util.hash_pandas_object(frame.astype("str"), index=False)
-    first[frame.index] = frame.index.to_series().groupby(hashes).transform("min")
-    return first

@@ -137,7 +137,8 @@ class Rewards(Strict):
 
 
 class SplitRule(Strict):
-    kind: SplitKind = "stratified"
+    kind: SplitKind = "stratified"  # unless it is given, "group" where accounts share their label
+    by: list[str] = Field(default_factory=list)  # the groups' columns, if not the first account
     test: float = Field(default=0.2, gt=0, lt=1)
     validation: float = Field(default=0.16, gt=0, lt=1)
     seed: int = Field(default=0, ge=0)
@@ -201,7 +202,8 @@ class Task(Strict):
             raise ValueError(f"the label '{self.label}' cannot also be a feature or feed one")
         if self.split.kind == "time" and not self.time:
             raise ValueError("a split by time needs a time column; name it with --time")
-        if self.split.kind == "group" and not self.accounts and self.other_columns == "drop":
+        has_groups = self.accounts or self.split.by or self.other_columns == "keep"
+        if self.split.kind == "group" and not has_groups:
             raise ValueError("a split by group needs an account column; name it with --entity")
         return self
 
@@ -235,7 +237,7 @@ def load_task(name: str, changes: dict[str, Any] | None = None) -> Task:
 
 
 def merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    """Keys are replaced, but most lists of columns add up, and `split` and `rewards` merge."""
+    """Keys are replaced, but most lists of columns add up, and some mappings merge."""
     result = base | changes
     for key in base.keys() & changes.keys():
         old, new = base[key], changes[key]
@@ -247,7 +249,13 @@ def merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
             result[key] = old + [name for name in new if name not in old]
         elif key in ("split", "rewards") and isinstance(old, dict) and isinstance(new, dict):
             result[key] = old | new
+        elif key == "columns" and isinstance(old, dict) and isinstance(new, dict):
+            result[key] = old | {name: _laid_over(old.get(name), own) for name, own in new.items()}
     return result
+
+
+def _laid_over(old: Any, new: Any) -> Any:
+    return old | new if isinstance(old, dict) and isinstance(new, dict) else new
 
 
 def _read_task(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:

@@ -1,8 +1,8 @@
 """The rows of a run, and what each cell is allowed to see of them."""
 
 import hashlib
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -11,9 +11,18 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from harness.data.history import Floats, History
+from harness.data.history import History
 from harness.data.leaks import find_leaks
-from harness.data.split import Part, Split, Splitter, class_weights
+from harness.data.personal import concealed, hashed
+from harness.data.split import (
+    FEW_VALIDATION_FRAUDS,
+    Part,
+    Split,
+    Splitter,
+    class_weights,
+    inner_folds,
+    late_labels,
+)
 from harness.data.table import RowIds, Rows, Table, load_table
 from harness.engines.backends import Engines
 from harness.errors import InputError
@@ -28,9 +37,10 @@ from harness.metrics.decisions import threshold
 from harness.prompts.masking import Mask
 from harness.store.cache import Cache, Scratch
 from harness.store.folder import Store
-from harness.store.records import Entry, TaskRecord, key_of
+from harness.store.records import Entry, Run, TaskRecord, key_of
 
 SLOW_TEST_ROWS = 1000
+_CALIBRATION_VERSION = 2
 
 
 class Fold:
@@ -39,7 +49,8 @@ class Fold:
     def __init__(self, table: Table, split: Split, cache: Cache) -> None:
         self._table, self.split, self.cache = table, split, cache
         # The file's own rate would let test labels move the decisions.
-        self.base_rate = table.task.base_rate or split.train.fraud_rate
+        latest = split.validation if table.task.split.kind == "time" else split.train
+        self.base_rate = table.task.base_rate or latest.fraud_rate
 
     @cached_property
     def unlabelled(self) -> Rows:
@@ -54,28 +65,41 @@ class Bench:
     """`splitting` is "single" for what cannot use folds, and "final" for a model to keep."""
 
     def __init__(
-        self, request: Request, splitting: Literal["asked", "single", "final"] = "asked"
+        self,
+        request: Request,
+        splitting: Literal["asked", "single", "final"] = "asked",
+        *,
+        for_prompts: bool = True,
     ) -> None:
         if splitting != "asked" and (request.folds or 1) > 1:
             raise InputError("This command uses one split. Leave out --folds.")
-        self.request, self.table = request, load_table(*request.resolve_task())
-        self.task, splitter = self.table.task, Splitter(self.table)
-        if splitting == "final":
+        self.request = request
+        is_final = splitting == "final"
+        task, data = request.resolve_task()
+        self.store = Store(request.out or Path("runs") / task.name)
+        table = load_table(task, data)
+        if not is_final:
+            table = table.with_personal(self.store.personal())
+        elif not for_prompts:  # what a prompt would mask, a model's categories must not keep
+            table = table.with_personal(Mask.of(table.features, []).columns)
+        self.task = table.task
+        splitter = Splitter(table)
+        if is_final:
             splits = [splitter.final()]
         else:
             splits = splitter.splits() if splitting == "asked" else splitter.folds(1)
         self.test = splitter.tested(splits)
         self.engines = Engines()
         self.report: Callable[[str], None] = unheard
-        self.store = Store(request.out or Path("runs") / self.task.name)
-        key = key_of(self.table.fingerprint(), *(split.fingerprint() for split in splits))
+        split_keys = [split.fingerprint() for split in splits]
+        key = key_of(table.fingerprint(), *split_keys)
+        hide = concealed if is_final else hashed
+        self.table = replace(table, features=hide(table.features, self.task.personal))
         self.folds = [
             Fold(
                 self.table,
                 split,
-                Scratch()
-                if splitting == "final"
-                else Cache(self.store.folder, _of_fold(key, at, len(splits))),
+                Scratch() if is_final else Cache(self.store.folder, _of_fold(key, at, len(splits))),
             )
             for at, split in enumerate(splits)
         ]
@@ -89,18 +113,31 @@ class Bench:
             fold_rates=[fold.base_rate for fold in self.folds] if len(splits) > 1 else [],
             rewards=self.task.rewards,
             leaks=find_leaks(self.table, self.split.train),
+            notes=late_labels(self.table),
+            split_key=key_of(*split_keys),
+            features=table.checksums(),
+            scores=self.task.scores,
         )
         if self.table.events.amounts is not None:
             usual = float(self.amounts.iloc[self.split.train.fraud].mean())
             self.record.review_cost = round(threshold(self.task.rewards) * usual, 2)
-            self.record.amounts = _digest(self.fraud_amounts())[:32]
 
     @property
     def most_training_rows(self) -> int:
         return max(len(fold.split.train) for fold in self.folds)
 
-    def fraud_amounts(self) -> Floats:
-        return self.amounts.to_numpy(np.float64)[self.test.fraud]
+    def announce(self, entries: list[Entry], run: Run) -> int:
+        """List these cells in the folder. Returns how many earlier ones they outdate."""
+        rows = self.test.in_order()
+        details = {}
+        if self.table.events.amounts is not None:
+            details["amount"] = self.amounts.to_numpy(np.float64)[rows]
+        if (groups := self.table.dependent_groups(rows)).max() < len(rows) - 1:
+            details["group"] = groups
+        if details:
+            self.record.details = _digest(*details.values())[:32]
+        self.store.put_details(self.record, pd.DataFrame(details))
+        return self.store.announce(self.task.name, self.record, self.test, entries, run)
 
     @cached_property
     def mask(self) -> Mask:
@@ -115,14 +152,16 @@ class Bench:
         events = self.table.events
         return _digest(np.empty(0) if events.times is None else events.times, events.accounts)
 
-    def writing(self) -> AbstractContextManager[None]:
+    @contextmanager
+    def writing(self) -> Iterator[None]:
         waiting = f"Another run is writing to {self.store.folder}. Waiting for it to end."
-        return self.store.writing(lambda: say(waiting))
+        with self.store.writing(lambda: say(waiting)):
+            self.store.add_personal(self.task.personal)
+            yield
 
     def describe(self) -> list[str]:
-        parts = {"training": self.split.train, "validation": self.split.validation}
-        if self.split.test is not self.split.validation:
-            parts["test"] = self.split.test
+        split = self.split
+        parts = {"training": split.train, "validation": split.validation, "test": split.test}
         sizes = ", ".join(
             f"{len(p):,} {name} rows ({len(p.fraud):,} frauds)" for name, p in parts.items()
         )
@@ -130,8 +169,10 @@ class Bench:
         if len(self.folds) > 1:
             how += f" in {len(self.folds)} folds, which score {len(self.test):,} rows"
             how += " (--folds 1 for one split); in the first"
-        leaks = (f"{note[0].upper()}{note[1:]}." for note in self.record.leaks)
-        return [*self.table.notes, f"{self.task.name}, {how}: {sizes}.", *leaks]
+        return [*self.table.notes, f"{self.task.name}, {how}: {sizes}.", *self.cautions()]
+
+    def cautions(self) -> list[str]:
+        return [f"{note[0].upper()}{note[1:]}." for note in self.record.leaks + self.record.notes]
 
     def in_folds(self, cell: Cell) -> list[Cell]:
         return [replace(cell, fold=at) for at in range(len(self.folds))]
@@ -149,7 +190,7 @@ class Bench:
         part = train.sample(cell.train_rows)
         if any(view.slow for view in cell.views()):
             # In the split's order, the first half of a sample is the sample of half its size.
-            return np.concatenate([part.legitimate, part.fraud])
+            return part.in_order()
         return part.rows()
 
     def sampling(self, cell: Cell) -> str:
@@ -180,8 +221,16 @@ class Bench:
         )
 
     def validation_part(self, cell: Cell) -> Part:
-        limits = list(filter(None, (step.most_validation_rows() for step in cell.unfitted())))
-        return self.folds[cell.fold].split.validation.sample(min(limits) if limits else "all")
+        return self.folds[cell.fold].split.validation.sample(cell.validation_rows)
+
+    def may_cross_fit(self, cell: Cell) -> bool:
+        """Whether the validation rows hold too few frauds to calibrate on, and more can be had."""
+        return (
+            cell.shots == "all"
+            and len(self.folds[cell.fold].split.validation.fraud) < FEW_VALIDATION_FRAUDS
+            and cell.learner().cross_fits
+            and not any(step.slow for step in cell.unfitted())
+        )
 
     def made_from(self, cell: Cell) -> tuple[dict[str, Any], dict[str, Any]]:
         """All that can change a cell's scores: what its table line shares, and what is its own."""
@@ -202,16 +251,37 @@ class Bench:
             recipe["history"] = self._history_key
         if cell.column:
             recipe["column"] = _digest(self.table.scores[cell.column].to_numpy())
-        rows = cell.train_rows if cell.shots == "all" else self.training_rows(cell).tolist()
+        if (
+            isinstance(learner, Policy)
+            and self.task.split.kind == "time"
+            and not self.task.base_rate
+        ):
+            recipe["base_rate"] = self.record.rates
+        rows: Any = cell.train_rows
+        if cell.shots != "all":
+            lacking = self._lacking_shots(cell)
+            rows = cell.shots if lacking else self.training_rows(cell).tolist()
         seeded = bool(views) or learner.uses_seed(cell.shots)
-        return recipe, {"rows": rows, "seed": cell.seed if seeded else None}
+        own = {"rows": rows, "seed": cell.seed if seeded else None}
+        if not learner.decides and (cell.shots == "all" or learner.own_scale):
+            own["calibration"] = _CALIBRATION_VERSION
+        return recipe, own
+
+    def _lacking_shots(self, cell: Cell) -> str:
+        """Why the table is too small for a shot count that the user did not ask for, if it is."""
+        if cell.shots == "all" or "shots" in self.request.model_fields_set:
+            return ""
+        trains = (fold.split.train for fold in self.folds)
+        return next(filter(None, (train.shortage(cell.shots) for train in trains)), "")
 
     def entry(self, cell: Cell) -> Entry:
         for step in cell.unfitted():
             step.check(self.task)
         made = [self.made_from(own) for own in self.in_folds(cell)]
         keys = [_of_fold(key_of(*parts), at, len(made)) for at, parts in enumerate(made)]
-        needs_labels = cell.shots == 0 and cell.learner().needs_labels
+        obstacle = self._lacking_shots(cell)
+        if cell.shots == 0 and cell.learner().needs_labels:
+            obstacle = "learns from labels only"
         return Entry(
             task=self.task.name,
             **{
@@ -223,8 +293,9 @@ class Bench:
             folds=keys if len(keys) > 1 else [],
             test_rows=_sizes(self.test_part(cell)),
             stakes=self.record.stakes if isinstance(cell.learner(), Policy) else None,
-            problem="not applicable" if needs_labels else None,
-            note="learns from labels only" if needs_labels else "",
+            withheld=self.task.scores,
+            problem="not applicable" if obstacle else None,
+            note=obstacle,
         )
 
     def rows_for(self, cell: Cell, rows: RowIds) -> Rows:
@@ -264,7 +335,10 @@ class Bench:
         asked = self.rows_for(cell, self.test_rows(cell) if test is None else test)
         views = Views(cell.views(), mask) if len(cell.steps) > 1 else None
         notes = list(filter(None, [self.sampling(cell)]))
-        return Job(learner, views, context, train, asked if views else mask.apply(asked), notes)
+        job = Job(learner, views, context, train, asked if views else mask.apply(asked), notes)
+        if self.may_cross_fit(cell) and not learner.decides:
+            return replace(job, folding=inner_folds(self.table, train.rows.index.to_numpy()))
+        return job
 
 
 def _of_fold(key: str, at: int, count: int) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
+from numbers import Integral
 from typing import Any
 
 from harness.data.split import Count
@@ -19,6 +20,7 @@ from harness.methods.step import Learner, Step, View
 from harness.methods.views.text import TextView
 from harness.prompts.template import Template
 
+_LARGEST_SEED = 2**31 - 1
 Method = tuple[str, tuple[str, ...]]  # a learner and its views
 
 
@@ -79,6 +81,11 @@ class Cell:
         return self.asked_rows or self._default_rows()
 
     @property
+    def validation_rows(self) -> Count:
+        limits = list(filter(None, (step.most_validation_rows() for step in self.unfitted())))
+        return min(limits) if limits else "all"
+
+    @property
     def variant(self) -> str:
         changed = {name: value for choice in self.steps for name, value in choice.changed.items()}
         if self.shots == "all" and self.train_rows != self._default_rows():
@@ -108,8 +115,10 @@ def expand(request: Request) -> list[Cell]:
 
 
 def only_cell(request: Request, method: str, seed: int) -> Cell:
-    cells = expand(request.model_copy(update={"method": [method], "seeds": seed + 1}))
-    cells = [cell for cell in cells if (cell.seed, cell.method) == (seed, cells[0].method)]
+    if not isinstance(seed, Integral) or not 0 <= seed <= _LARGEST_SEED:
+        raise InputError(f"--seed must be a whole number from 0 to {_LARGEST_SEED:,} (got {seed}).")
+    cells = expand(request.model_copy(update={"method": [method], "seeds": 1}))
+    cells = [replace(cell, seed=int(seed)) for cell in cells if cell.method == cells[0].method]
     if len(cells := [c for c in cells if request.template or c.template == cells[0].template]) > 1:
         raise InputError(
             "Give one shot count, one template, one model and one value of each setting."
@@ -145,6 +154,10 @@ def _yardsticks(methods: list[Method]) -> list[Method]:
     covered = [views for learner, views in methods if learner in TREES]
     trees = [("lightgbm", views) for views in played if views not in covered]
     return [*trees, ("pass-everything", ("raw",))] if played else []
+
+
+def steps_of(method: str) -> list[str]:
+    return _owners(*parse_method(method))
 
 
 def _owners(learner: str, views: tuple[str, ...]) -> list[str]:

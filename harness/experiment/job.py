@@ -1,19 +1,19 @@
 """One cell's work. A job travels by value and touches no file, so any process can run it."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from harness.data.history import Floats
-from harness.data.table import Labels, Rows
+from harness.data.table import Places, Rows
 from harness.engines.backends import Engines
-from harness.errors import CellError, HarnessError, first_line
+from harness.errors import HarnessError, first_line
+from harness.experiment.calibration import InnerFold, calibrated, out_of_fold
 from harness.methods.chain import Views
-from harness.methods.step import Context, Labelled, Learner, Scores, unheard
-from harness.metrics.decisions import calibrate
+from harness.methods.step import Context, Labelled, Learner, all_scores, finite, unheard
 from harness.process import Apart
 from harness.store.records import Fit
 
@@ -26,6 +26,9 @@ class Job:
     train: Labelled
     test: Rows
     notes: list[str]
+    # With few frauds: the fold of each training row, whose out-of-fold scores calibrate too.
+    folding: Places | None = None
+    inner_folds: list[InnerFold] = field(default_factory=list)  # those rows, through the views
     seconds: float = 0  # that its views took
     tokens: int = 0  # that they read for each test row
 
@@ -34,10 +37,17 @@ def through_views(job: Job) -> Job:
     """The same job with matrices for rows, and unless its learner needs the history, nothing that
     ties it to this process."""
     if not job.views:
-        return job
+        return replace(job, folding=None, inner_folds=_inner_folds(job.train, job.folding))
     context, cost = job.context, job.context.cache.cost
     began = cost.seconds()
-    train = job.views.fit(job.train, context)
+    if any(view.uses_labels for view in job.views.views):
+        inner_folds = [
+            _viewed(job.views, own, context) for own in _inner_folds(job.train, job.folding)
+        ]
+        train = job.views.fit(job.train, context)
+    else:
+        train = job.views.fit(job.train, context)
+        inner_folds = _inner_folds(train, job.folding)
     held = context.validation
     held = held and Labelled(job.views.apply(held.rows, context), held.labels)
     tokens = cost.tokens
@@ -55,9 +65,24 @@ def through_views(job: Job) -> Job:
         train,
         test,
         job.notes + [note for view in job.views.views for note in view.notes],
-        cost.seconds() - began,
-        round((cost.tokens - tokens) / len(test)),
+        inner_folds=inner_folds,
+        seconds=cost.seconds() - began,
+        tokens=round((cost.tokens - tokens) / len(test)),
     )
+
+
+def _inner_folds(train: Labelled, folding: Places | None) -> list[InnerFold]:
+    if folding is None:
+        return []
+    held_out = (folding == fold for fold in np.unique(folding))
+    return [(train.take(np.flatnonzero(~own)), train.take(np.flatnonzero(own))) for own in held_out]
+
+
+def _viewed(unfitted: Views, fold: InnerFold, context: Context) -> InnerFold:
+    """Columns that were chosen on the held-out labels would flatter the held-out scores."""
+    views = deepcopy(unfitted)
+    train, held = fold
+    return views.fit(train, context), Labelled(views.apply(held.rows, context), held.labels)
 
 
 def execute(job: Job, stored: pd.DataFrame, fitted: bool) -> Iterator[Fit | pd.DataFrame]:
@@ -74,7 +99,7 @@ def execute(job: Job, stored: pd.DataFrame, fitted: bool) -> Iterator[Fit | pd.D
         missing = job.test[~job.test.index.isin(done)] if len(done) else job.test
         if missing.empty:
             continue
-        for rows, scores, tokens in map(_finite, learner.apply(missing, context, member)):
+        for rows, scores, tokens in map(finite, learner.apply(missing, context, member)):
             seconds, clock = (now() - clock) / len(rows), now()
             yield pd.DataFrame(
                 {
@@ -90,7 +115,7 @@ def execute(job: Job, stored: pd.DataFrame, fitted: bool) -> Iterator[Fit | pd.D
 def outcomes(
     job: Job, stored: pd.DataFrame, fitted: bool, trees: Apart
 ) -> Iterable[Fit | pd.DataFrame]:
-    given = through_views(job), stored, fitted
+    given = through_views(replace(job, folding=None) if fitted else job), stored, fitted
     return trees.call(execute_whole, *given) if job.learner.apart else execute(*given)
 
 
@@ -126,27 +151,5 @@ def describe_fit(job: Job) -> Fit:
     if not len(held.labels):
         note = "without labels, nothing turns its scores into decisions"
         return fit.model_copy(update={"slope": 0.0, "notes": [*fit.notes, note]})
-    return calibrated(fit, all_scores(learner, held.rows, context), held.labels)
-
-
-def calibrated(fit: Fit, scores: Floats, labels: Labels) -> Fit:
-    slope, intercept = calibrate(scores, labels)
-    return fit.model_copy(update={"slope": slope, "intercept": intercept, "calibrated": True})
-
-
-def all_scores(learner: Learner, rows: Rows, context: Context) -> Floats:
-    """In the rows' order."""
-    scores = np.zeros(len(rows))
-    for member in range(learner.members):
-        for batch in map(_finite, learner.apply(rows, context, member)):
-            scores[rows.index.get_indexer(pd.Index(batch.rows))] += batch.scores / learner.members
-    return scores
-
-
-def _finite(batch: Scores) -> Scores:
-    if not (good := np.isfinite(batch.scores)).all():
-        raise CellError(
-            f"Row {batch.rows[~good][0]} got a score that is not a number. If the model runs in"
-            " float16, use --dtype bfloat16 or float32."
-        )
-    return batch
+    scored = [(all_scores(learner, held.rows, context), held.labels)]
+    return calibrated(fit, scored + out_of_fold(learner, job.inner_folds, context))

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -27,7 +28,7 @@ _TASK_KEYS = {"label", "positive", "time", "time_unit", "skip_bad_times", "amoun
     "encoding",
     "sheet",
 }
-_SHORT_FORMS = {
+SHORT_FORMS = {
     "llm": {"model", "dtype", "columns", "backend", "url", "overflow", "select"},
     "llm-lora": {"model", "dtype", "columns"},
     "encoder": {"encoder", "dtype", "columns"},
@@ -136,9 +137,22 @@ class Request(Strict):
     ray: str | None = None
     paper: dict[str, Any] | None = None  # for `harness reproduce`
 
+    _inherited: frozenset[str] = frozenset()
+
+    @property
+    def given(self) -> frozenset[str]:
+        """The options that the user chose for this run's methods."""
+        return frozenset(self.model_fields_set) - self._inherited
+
+    def choosing(self, options: Iterable[str]) -> "Request":
+        """The same request, of which the user chose only these options."""
+        request = self.model_copy()
+        request._inherited = frozenset(self.model_fields_set) - frozenset(options)
+        return request
+
     def settings_for(self, step: str) -> dict[str, list[Any]]:
         """The values to try for each of a step's parameters."""
-        given = self.model_dump(include=_SHORT_FORMS.get(step, set()), exclude_none=True)
+        given = self.model_dump(include=SHORT_FORMS.get(step, set()), exclude_none=True)
         grid = {name.replace("encoder", "model"): _as_list(value) for name, value in given.items()}
         for name, values in self.set.items():
             owner, _, parameter = name.partition(".")
@@ -173,6 +187,7 @@ class Request(Strict):
         changes["split"] = {key: value for key, value in given.items() if value}
         if self.entity:
             changes["accounts"] = self.entity
+            changes["split"]["by"] = []
         changes["scores"] = list(
             dict.fromkeys(m[7:] for m in self.method if m.startswith("column:"))
         )
@@ -185,7 +200,7 @@ class Request(Strict):
             raise InputError(f"Name the label column of {task or 'the table'} with --label.")
         own: dict[str, Any] = {
             "name": Path(task).name.partition(".")[0] if task else "table",
-            "split": {"kind": "time" if self.time else "stratified", "folds": "auto"},
+            "split": {"folds": "auto"} | ({"kind": "time"} if self.time else {}),
         }
         if task:
             own["source"] = {"hub": task.removeprefix(_HUB)} if on_hub else {"path": task}
@@ -204,7 +219,10 @@ def make_request(task: str | Path | pd.DataFrame, options: dict[str, Any]) -> Re
     given = validate(Request, options, "The options")
     changes = {name: getattr(given, name) for name in given.model_fields_set}
     changes |= {"set": stored.set | given.set, "engine": stored.engine | given.engine}
-    return stored.model_copy(update=_paths_from(path.parent, stored) | changes)
+    request = stored.model_copy(update=_paths_from(path.parent, stored) | changes)
+    if given.model_fields_set & {"method", "shots"}:  # the file's options were for other cells
+        return request.choosing(given.model_fields_set)
+    return request
 
 
 def _paths_from(folder: Path, request: Request) -> dict[str, Any]:

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
 import pandas as pd
 
 from harness.data.table import RowIds
@@ -38,11 +37,7 @@ class Stored:
         return min((len(fit.member_notes) for fit in self.fits if fit), default=0)
 
     def has(self, rows: RowIds) -> bool:
-        found = zip(self.entry.keys, self.fits, strict=True)
-        scored = [
-            self.store.finished_rows(key, fit, self.member).index for key, fit in found if fit
-        ]
-        return bool(scored) and bool(np.isin(rows, np.concatenate(scored)).all())
+        return self.store.has(self.entry, rows, self.member)
 
     def rows(self) -> pd.DataFrame:
         """Score, probability, decision, tokens and seconds, by row."""

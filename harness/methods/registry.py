@@ -1,5 +1,6 @@
 """The names of the learners and views."""
 
+import re
 from collections import ChainMap
 from collections.abc import Mapping
 from typing import Any
@@ -18,6 +19,7 @@ from harness.methods.learners import (
     rdqn,
     trees,
 )
+from harness.methods.links import LinkSettings
 from harness.methods.reader import Reader
 from harness.methods.step import Learner, Step, View
 from harness.methods.views import embeddings, logits, neighbours, raw, selections
@@ -81,3 +83,11 @@ def parse_method(method: str) -> tuple[str, tuple[str, ...]]:
         if view not in VIEWS:
             raise InputError(f"There is no view '{view}'. {suggest(view, VIEWS)}")
     return learner, views
+
+
+def uses_graph(method: str, variant: str) -> bool:
+    """By a stored line's names, which need not be those of a method that is installed."""
+    if method.startswith("column:") or "edges=none" in variant.split():
+        return False
+    steps = (STEPS[name] for name in re.split("[:+]", method) if name in STEPS)
+    return any(issubclass(step.Settings, LinkSettings) for step in steps)

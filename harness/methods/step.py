@@ -10,11 +10,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from harness.data.history import History
+from harness.data.history import Floats, History
 from harness.data.split import Count
 from harness.data.table import Labels, RowIds, Rows
 from harness.data.task import Task
 from harness.engines.backends import Engines
+from harness.errors import CellError
 from harness.files import Strict
 from harness.store.cache import Cache
 from harness.store.state import State
@@ -118,6 +119,8 @@ class Step:
 class View(Step, ABC):
     """Rows in, a float32 matrix with the same index out."""
 
+    uses_labels: ClassVar[bool] = True  # if so, it is fitted anew for each fold of a calibration
+
     @abstractmethod
     def fit(self, rows: Rows, labels: Labels, context: Context) -> Rows:
         """The features of those training rows that a learner may have.
@@ -134,6 +137,8 @@ class Learner(Step, ABC):
     decides: ClassVar[bool] = False  # its score is no log-odds: it flags above zero
     own_scale: ClassVar[bool] = False  # its score is no log-odds, and no fit changes it
     apart: ClassVar[bool] = False  # its library cannot share a process with torch
+    stops_early: ClassVar[bool] = False  # if so, `early_stopping` says where
+    cross_fits: ClassVar[bool] = True  # whether it can be fitted a few times more to calibrate it
     members = 1  # after `fit`: how many scores a row gets, whose mean is its score
 
     def __init__(self, settings: Any = None) -> None:
@@ -144,9 +149,35 @@ class Learner(Step, ABC):
     def start(self) -> None:
         """Start-up, which is not part of the cost of a row."""
 
+    def early_stopping(self) -> dict[str, int]:
+        """After `fit`: the settings with which it would train as long without validation rows."""
+        return {}
+
+    def unfitted(self, changes: dict[str, Any]) -> "Learner":
+        """Another one, with these changes to its settings."""
+        return type(self)(self.settings.model_copy(update=changes))
+
     @abstractmethod
     def fit(self, rows: Rows, labels: Labels, context: Context) -> None: ...
 
     @abstractmethod
     def apply(self, rows: Rows, context: Context, member: int = 0) -> Iterator[Scores]:
         """Yield scores as they are ready, in any order, so that a stopped run loses little."""
+
+
+def all_scores(learner: Learner, rows: Rows, context: Context) -> Floats:
+    """In the rows' order."""
+    scores = np.zeros(len(rows))
+    for member in range(learner.members):
+        for batch in map(finite, learner.apply(rows, context, member)):
+            scores[rows.index.get_indexer(pd.Index(batch.rows))] += batch.scores / learner.members
+    return scores
+
+
+def finite(batch: Scores) -> Scores:
+    if not (good := np.isfinite(batch.scores)).all():
+        raise CellError(
+            f"Row {batch.rows[~good][0]} got a score that is not a number. If the model runs in"
+            " float16, use --dtype bfloat16 or float32."
+        )
+    return batch

@@ -4,20 +4,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from harness.data.history import Floats
+import numpy as np
+
 from harness.data.task import Rewards
 from harness.errors import InputError, suggest
-from harness.metrics import confusion, operating, ranking
+from harness.metrics import confusion, money, operating, ranking
 from harness.metrics.intervals import Estimate
-from harness.metrics.sample import Sample
+from harness.metrics.sample import ByClass, Sample
 
 _RANKING = {
     f.__name__: f for f in (ranking.roc_auc, ranking.average_precision, ranking.recall_at_1pct_fpr)
 }
-_AT_BUDGET = ("precision_at_budget", "recall_at_budget")
+_USUAL_BUDGET = 0.01
+AT_BUDGET = ("precision_at_budget", "recall_at_budget")
 _OF_PROBABILITIES = {f.__name__: f for f in (operating.brier, operating.calibration_error)}
 COSTS = {"tokens_per_row": "tokens", "seconds_per_row": "seconds"}
-METRICS = (*_RANKING, *confusion.NAMES, *_AT_BUDGET, "money_saved", *_OF_PROBABILITIES, *COSTS)
+METRICS = (*_RANKING, *confusion.NAMES, *AT_BUDGET, "money_saved", *_OF_PROBABILITIES, *COSTS)
+OPERATING_METRICS = {"budget": (*AT_BUDGET, "money_saved"), "review_cost": ("money_saved",)}
 LOWER_IS_BETTER = {"false_positive_rate", *_OF_PROBABILITIES}
 NEED_CALIBRATION = {*confusion.NAMES, "money_saved", *_OF_PROBABILITIES}
 
@@ -31,9 +34,9 @@ def check_metrics(metrics: Sequence[str]) -> None:
 @dataclass(frozen=True)
 class Terms:
     rewards: Rewards
-    budget: float  # the share of all rows that can be reviewed
+    budget: float | None  # the share of all rows that can be reviewed, if the user gave one
     review_cost: float
-    amounts: Floats | None  # of the frauds
+    amounts: ByClass | None  # each as (rows,)
 
 
 @dataclass
@@ -46,10 +49,10 @@ class Measurer:
         sample, terms = self.sample, self.terms
         if metric in _RANKING:
             return _RANKING[metric](sample)
-        if metric in _AT_BUDGET:
+        if metric in AT_BUDGET:
             return _noted(
-                self._at_budget[_AT_BUDGET.index(metric)],
-                f"{100 * terms.budget:.3g}% of rows flagged",
+                self._at_budget[AT_BUDGET.index(metric)],
+                f"{100 * (terms.budget or _USUAL_BUDGET):.3g}% of rows flagged",
             )
         if metric in _OF_PROBABILITIES:
             if sample.probabilities is None:
@@ -57,14 +60,23 @@ class Measurer:
             return _OF_PROBABILITIES[metric](sample)
         if metric != "money_saved":
             return confusion.of_decisions(metric, sample, terms.rewards)
+        return self._money_saved()
+
+    def _money_saved(self) -> Estimate:
+        sample, terms = self.sample, self.terms
         if terms.amounts is None:
             return _absent("needs a run with --amount")
-        estimate = operating.money_saved(sample, terms.amounts, terms.review_cost)
-        return _noted(estimate, f"for each row, at {terms.review_cost:,.2f} a review")
+        estimate = money.money_saved(sample, terms.amounts, terms.review_cost, terms.budget or 1)
+        note = f"for each row, at {terms.review_cost:,.2f} a review"
+        if terms.budget:
+            note += f", with at most {100 * terms.budget:.3g}% of rows reviewed"
+        if sample.probabilities and np.isnan(terms.amounts.legitimate).any():
+            note += "; flagged by the rewards, as the folder lacks amounts (run it again)"
+        return _noted(estimate, note)
 
     @cached_property
     def _at_budget(self) -> tuple[Estimate, Estimate]:
-        return operating.at_budget(self.sample, self.terms.budget)
+        return operating.at_budget(self.sample, self.terms.budget or _USUAL_BUDGET)
 
 
 def _noted(estimate: Estimate, note: str) -> Estimate:

@@ -7,7 +7,7 @@ import numpy as np
 
 from harness.data.history import Floats
 from harness.data.task import Rewards
-from harness.metrics.intervals import Estimate, binomial_bounds, over_seeds
+from harness.metrics.intervals import Estimate, over_seeds
 from harness.metrics.sample import Sample, ratio
 
 
@@ -74,8 +74,8 @@ def of_decisions(name: str, sample: Sample, rewards: Rewards) -> Estimate:
 
     legitimate_rows, frauds = sample.sizes
     recall, false_rate = sample.caught / frauds, sample.false_alarms / legitimate_rows
-    recalls = binomial_bounds(sample.caught, frauds)
-    false_rates = binomial_bounds(sample.false_alarms, legitimate_rows)
+    recalls = sample.recall_bounds()
+    false_rates = sample.false_rate_bounds()
     values = metric(recall, false_rate)
     corners = np.array([metric(r, f) for r in recalls for f in false_rates])
     if name in ON_PRECISION and (shortfall := sample.shortfall(sample.precision_drop)):
@@ -96,7 +96,9 @@ def of_decisions(name: str, sample: Sample, rewards: Rewards) -> Estimate:
             / np.diff([recalls, false_rates], axis=1)[:, 0]
             / len(values)
         )
-        return slopes[1] @ sample.flagged.legitimate, slopes[0] @ sample.flagged.fraud
+        return sample.influences(
+            slopes[1] @ sample.flagged.legitimate, slopes[0] @ sample.flagged.fraud
+        )
 
     lows, highs = np.maximum(lows, corners.min(0)), np.minimum(highs, corners.max(0))
     estimate = over_seeds(values, lows, highs, limits, influences)

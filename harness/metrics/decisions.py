@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from harness.data.history import Floats
-from harness.data.table import Labels
 from harness.data.task import Rewards
 from harness.store.records import Fit
 
@@ -36,13 +35,3 @@ def decide(scores: Floats, fit: Fit, base_rate: float, rewards: Rewards) -> NDAr
 def margins(scores: Floats, fit: Fit, base_rate: float, rewards: Rewards) -> Floats:
     """Above zero where a row is flagged."""
     return scores if fit.decides else _log_odds(scores, fit, base_rate) - logit(threshold(rewards))
-
-
-def calibrate(scores: Floats, labels: Labels) -> tuple[float, float]:
-    """Platt scaling, less the log-odds of these rows' own rate, so that it serves any base rate."""
-    from sklearn.linear_model import LogisticRegression
-
-    centre, spread = scores.mean(), scores.std() or 1.0
-    model = LogisticRegression(C=10, tol=1e-8).fit(((scores - centre) / spread)[:, None], labels)
-    slope = float(model.coef_[0, 0] / spread)
-    return slope, float(model.intercept_[0] - slope * centre - logit(float(labels.mean())))

@@ -11,7 +11,8 @@ from harness.data.history import Floats
 
 TAIL = 0.025
 
-# Each legitimate row's and each fraud's influence on the mean, and each seed's value.
+# The influence on the mean of each independent legitimate row or cluster of them, the same for
+# the frauds, and each seed's value.
 Sources = tuple[Floats, Floats, Floats]
 
 
@@ -22,13 +23,14 @@ class Estimate(NamedTuple):
     status: str = "ok"
     note: str = ""
     sources: Callable[[], Sources] | None = None  # of its uncertainty, for a paired comparison
+    limits: tuple[float, float] = (0, 1)  # of the metric
 
     def bound(self, note: str) -> "Estimate":
         """If there is a note of why the rows support no figure."""
         return self._replace(value=None, status="bound", note=note) if note else self
 
 
-def binomial_bounds(successes: ArrayLike, trials: int) -> tuple[Floats, Floats]:
+def binomial_bounds(successes: ArrayLike, trials: float) -> tuple[Floats, Floats]:
     """Clopper and Pearson's exact bounds."""
     counts, places = np.unique(successes, return_inverse=True)
     low = np.where(counts > 0, special.betaincinv(counts, trials - counts + 1, TAIL), 0)
@@ -63,18 +65,22 @@ def over_seeds(
         mean + np.hypot(highs.mean() - mean, margin),
     )
     sources = None if influences is None else lambda: (*influences(), values)
-    return Estimate(mean, max(limits[0], float(low)), min(limits[1], float(high)), sources=sources)
+    low, high = max(limits[0], float(low)), min(limits[1], float(high))
+    return Estimate(mean, low, high, sources=sources, limits=limits)
 
 
-def on_logit_scale(values: Floats, influences: tuple[Floats, Floats]) -> Estimate:
-    """For a metric in [0, 1]."""
+def on_logit_scale(
+    values: Floats, influences: tuple[Floats, Floats], least_error: float = 0
+) -> Estimate:
+    """For a metric in [0, 1]. `least_error` is a floor for the standard error on that scale."""
     mean, sources = float(values.mean()), (*influences, values)
     variance, freedom = total_variance(sources)
-    if not variance or not 0 < mean < 1:
+    if not variance or not 0 < mean < 1 or min(map(len, influences)) < 2:
         # Even perfect separation leaves room for a share of a class that was never drawn.
         unseen = 1 - TAIL ** (1 / min(map(len, influences)))
         low, high = mean * (1 - unseen), mean + (1 - mean) * unseen
     else:
-        margin = special.stdtrit(freedom, 1 - TAIL) * variance**0.5 / (mean * (1 - mean))
+        error = max(least_error, variance**0.5 / (mean * (1 - mean)))
+        margin = special.stdtrit(freedom, 1 - TAIL) * error
         low, high = special.expit(special.logit(mean) + np.array([-margin, margin]))
     return Estimate(mean, float(low), float(high), sources=lambda: sources)

@@ -1,4 +1,4 @@
-"""What a team would see at work: a budget of alerts, money, and whether probabilities hold."""
+"""What a team would see at work: a budget of alerts, and whether probabilities hold."""
 
 from dataclasses import replace
 from typing import Literal
@@ -10,7 +10,6 @@ from harness.data.history import Floats
 from harness.metrics.intervals import (
     TAIL,
     Estimate,
-    binomial_bounds,
     on_logit_scale,
     over_seeds,
     variance_of_mean,
@@ -18,7 +17,7 @@ from harness.metrics.intervals import (
 from harness.metrics.sample import LARGEST_DROP, ByClass, Sample
 
 EDGES = np.array([0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 0.5, 0.7, 0.9])  # of the probabilities' bins
-_NORMAL = float(special.ndtri(1 - TAIL))
+NORMAL = float(special.ndtri(1 - TAIL))
 _ALERTS_TO_PLACE_A_CUT = 3
 _SIDES: tuple[Literal["right"], Literal["left"]] = ("right", "left")
 
@@ -26,16 +25,15 @@ _SIDES: tuple[Literal["right"], Literal["left"]] = ("right", "left")
 def at_budget(sample: Sample, budget: float) -> tuple[Estimate, Estimate]:
     """Precision and recall when that share of all rows is flagged. Equal scores share the rest."""
     (legitimate_rows, frauds), rate = sample.sizes, sample.rate
-    cuts = _flagged_within(sample, np.full(len(sample.caught), budget))
-    flagged = ByClass(*(_flagged_at(cuts, own) for own in sample.scores))
+    flagged = highest(sample, budget)
     cut = replace(sample, flagged=flagged)
     values, false_rate = cut.caught / frauds, cut.false_alarms / legitimate_rows
     # Where the cut falls is as unsure as the share of legitimate rows above it.
     moved = [
         _recall(sample, _flagged_within(sample, budget - (1 - rate) * (bound - false_rate)))
-        for bound in binomial_bounds(cut.false_alarms, legitimate_rows)
+        for bound in cut.false_rate_bounds()
     ]
-    low, high = binomial_bounds(cut.caught, frauds)
+    low, high = cut.recall_bounds()
     lows = values - np.hypot(values - low, values - moved[1])
     highs = values + np.hypot(high - values, moved[0] - values)
 
@@ -45,12 +43,18 @@ def at_budget(sample: Sample, budget: float) -> tuple[Estimate, Estimate]:
             factor * lows,
             factor * highs,
             (0, factor * min(1, budget / rate)),
-            lambda: (np.zeros(legitimate_rows), factor * flagged.fraud.mean(0)),
+            lambda: sample.influences(np.zeros(legitimate_rows), factor * flagged.fraud.mean(0)),
         )
 
     too_few = sample.shortfall(lambda rows: LARGEST_DROP * _ALERTS_TO_PLACE_A_CUT / (budget * rows))
     precision = scaled(rate / budget).bound(cut.shortfall(cut.precision_drop) or too_few)
     return precision, scaled(1).bound(too_few)
+
+
+def highest(sample: Sample, share: float) -> ByClass:
+    """1 for the rows within that share of all, by score. Equal scores share the last places."""
+    cuts = _flagged_within(sample, np.full(len(sample.caught), share))
+    return ByClass(*(_flagged_at(cuts, own) for own in sample.scores))
 
 
 def _flagged_within(sample: Sample, budgets: Floats) -> Floats:
@@ -78,43 +82,22 @@ def _recall(sample: Sample, cuts: Floats) -> Floats:
     return np.asarray(_flagged_at(cuts, sample.scores.fraud).mean(1))
 
 
-def money_saved(sample: Sample, amounts: Floats, review_cost: float) -> Estimate:
-    """For each row: the amounts of the frauds that are flagged, less the cost of all reviews."""
-    (legitimate_rows, frauds), rate = sample.sizes, sample.rate
-    gains, alarm = rate * sample.flagged.fraud * (amounts - review_cost), (1 - rate) * review_cost
-    false_rate = sample.false_alarms / legitimate_rows
-    values = gains.mean(1) - alarm * false_rate
-    # Amounts have a long tail, and one more fraud of the usual size might be caught or missed.
-    spread = np.hypot(
-        _NORMAL * np.sqrt([variance_of_mean(own) for own in gains]),
-        _NORMAL * rate * np.sqrt(np.mean((amounts - review_cost) ** 2)) / frauds,
-    )
-    fewest, most = binomial_bounds(sample.false_alarms, legitimate_rows)
-    estimate = over_seeds(
-        values,
-        values - np.hypot(spread, alarm * (most - false_rate)),
-        values + np.hypot(spread, alarm * (false_rate - fewest)),
-        (-np.inf, np.inf),
-        lambda: (-alarm * sample.flagged.legitimate.mean(0), gains.mean(0)),
-    )
-    at_stake = rate * amounts.mean()
-    return estimate.bound(
-        sample.shortfall(lambda rows: alarm / rows / at_stake) if at_stake else ""
-    )
-
-
 def brier(sample: Sample) -> Estimate:
     assert sample.probabilities
     legitimate, fraud = sample.probabilities
     errors = (1 - sample.rate) * legitimate**2, sample.rate * (1 - fraud) ** 2
     values = errors[0].mean(1) + errors[1].mean(1)
-    return _if_supported(sample, on_logit_scale(values, (errors[0].mean(0), errors[1].mean(0))))
+    influences = sample.influences(errors[0].mean(0), errors[1].mean(0))
+    return _if_supported(sample, on_logit_scale(values, influences))
 
 
 def calibration_error(sample: Sample) -> Estimate:
     """The mean gap between probability and fraud rate, over bins of the probability."""
     assert sample.probabilities
     figures = []
+    design_effect = max(
+        rows / own.effective_size() for rows, own in zip(sample.sizes, sample.clusters, strict=True)
+    )
     for legitimate, fraud in zip(*sample.probabilities, strict=True):
         gaps = -(1 - sample.rate) * legitimate, sample.rate * (1 - fraud)
         classes = list(
@@ -127,11 +110,10 @@ def calibration_error(sample: Sample) -> Estimate:
             )
             for power in (1, 2)
         )
-        margin = (
-            _NORMAL * sum(variance_of_mean(np.sign(total)[at] * own) for at, own in classes) ** 0.5
-        )
+        influences = sample.influences(*(np.sign(total)[at] * own for at, own in classes))
+        margin = NORMAL * sum(map(variance_of_mean, influences)) ** 0.5
         # Noise only ever adds to a sum of gaps. That differs by method, so no two are compared.
-        value, noise = np.abs(total).sum(), np.sqrt(2 / np.pi * variance).sum()
+        value, noise = np.abs(total).sum(), np.sqrt(2 / np.pi * variance * design_effect).sum()
         figures.append((value, value - margin - noise, value + margin))
     values, lows, highs = np.array(figures).T
     return _if_supported(sample, over_seeds(values, lows, highs))
@@ -142,5 +124,5 @@ def _if_supported(sample: Sample, estimate: Estimate) -> Estimate:
     weight = 1 - sample.rate
     if not (note := sample.shortfall(lambda rows: weight / rows / sample.rate)):
         return estimate
-    unseen = weight * float(binomial_bounds([0], sample.sizes[0])[1][0])
+    unseen = weight * float(sample.clusters[0].bounds([0])[1][0])
     return estimate._replace(high=min(1, (estimate.high or 0) + unseen)).bound(note)

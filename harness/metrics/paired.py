@@ -13,11 +13,14 @@ class Difference(NamedTuple):
     below: float  # how far its interval reaches, for each unit of Student's t
     above: float
     freedom: float
+    widest: float  # that two values of the metric can differ by
 
     def interval(self, comparisons: int = 1) -> tuple[float, float]:
         """95% for all of so many comparisons at once, by Bonferroni's inequality."""
         units = float(special.stdtrit(self.freedom, 1 - TAIL / comparisons))
-        return self.value - units * self.below, self.value + units * self.above
+        low = max(-self.widest, self.value - units * self.below)
+        high = min(self.widest, self.value + units * self.above)
+        return low, high
 
     def sign(self, comparisons: int) -> int:
         """0 where the two cannot be told apart."""
@@ -41,7 +44,8 @@ def difference(first: Estimate, second: Estimate) -> Difference:
         return float(np.sqrt(max(0, a**2 + b**2 - 2 * shared * a * b)))
 
     value = float(sources[0][2].mean() - sources[1][2].mean())
-    return Difference(value, joined(down, other_up), joined(up, other_down), freedom)
+    widest = first.limits[1] - first.limits[0]
+    return Difference(value, joined(down, other_up), joined(up, other_down), freedom, widest)
 
 
 def _reach(estimate: Estimate, freedom: float) -> tuple[float, float]:

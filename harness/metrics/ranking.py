@@ -4,8 +4,9 @@ import numpy as np
 from scipy import special
 
 from harness.data.history import Floats
-from harness.metrics.intervals import TAIL, Estimate, binomial_bounds, on_logit_scale, over_seeds
-from harness.metrics.sample import Sample
+from harness.metrics.dependence import against_chance
+from harness.metrics.intervals import TAIL, Estimate, on_logit_scale, over_seeds
+from harness.metrics.sample import ByClass, Sample
 
 _FALSE_RATE = 0.01
 _ROWS_FOR_FALSE_RATE = 300
@@ -19,7 +20,13 @@ def roc_auc(sample: Sample) -> Estimate:
     ):
         beats.append(_share_below(ordered, fraud))
         beaten.append(1 - _share_below(ordered_fraud, legitimate))
-    return on_logit_scale(np.mean(beats, 1), (np.mean(beaten, 0), np.mean(beats, 0)))
+    influences = sample.influences(np.mean(beaten, 0), np.mean(beats, 0))
+    least_error = 0.0
+    if sample.groups:
+        # A few clusters of frauds can be alike by luck. Random labels set a floor that has none.
+        variance = against_chance(*sample.clusters)[1] * sample.clusters[0].inflation
+        least_error = variance**0.5 / 0.25  # on the logit scale, at 0.5
+    return on_logit_scale(np.mean(beats, 1), influences, least_error)
 
 
 def average_precision(sample: Sample) -> Estimate:
@@ -36,8 +43,8 @@ def average_precision(sample: Sample) -> Estimate:
         return max(float((values - after).max()), sample.precision_drop(rows))
 
     if shortfall := sample.shortfall(drop):
-        recalls = binomial_bounds(caught, frauds)
-        false_rates = binomial_bounds(alarms, legitimate_rows)
+        recalls = sample.clusters[1].bounds(caught)
+        false_rates = sample.clusters[0].bounds(alarms)
         lows = sample.precision(recalls[0], false_rates[1]).mean(1)
         highs = sample.precision(recalls[1], false_rates[0]).mean(1)
         return over_seeds(values, lows, highs).bound(shortfall)
@@ -51,7 +58,9 @@ def average_precision(sample: Sample) -> Estimate:
         of_legitimate.append(np.append(0, by_false_rate[seed].cumsum())[reached] / frauds)
         own = cut.searchsorted(sample.scores.fraud[seed], "right") - 1
         of_fraud.append(precision[seed, own] + by_recall[seed].cumsum()[own] / frauds)
-    return on_logit_scale(values, (np.mean(of_legitimate, 0), np.mean(of_fraud, 0)))
+    return on_logit_scale(
+        values, sample.influences(np.mean(of_legitimate, 0), np.mean(of_fraud, 0))
+    )
 
 
 def recall_at_1pct_fpr(sample: Sample) -> Estimate:
@@ -63,28 +72,28 @@ def recall_at_1pct_fpr(sample: Sample) -> Estimate:
         cut = sample.ordered.legitimate[:, [-1 - false_alarms]]
         return np.asarray((sample.scores.fraud > cut).sum(1), np.float64)
 
+    cut = sample.ordered.legitimate[:, [-1 - int(_FALSE_RATE * legitimate_rows)]]
+    above = ByClass(*(own > cut for own in sample.scores))
     # How many of these rows a cut with a true rate of 1% may flag.
-    chance = special.bdtr(
-        np.arange(legitimate_rows // 20 + 10).clip(max=legitimate_rows),
-        legitimate_rows,
-        _FALSE_RATE,
+    size = round(sample.clusters[0].effective_size(above.legitimate))
+    chance = special.bdtr(np.arange(size // 20 + 10).clip(max=size), size, _FALSE_RATE)
+    fewest, most = (
+        count * legitimate_rows // size for count in chance.searchsorted([TAIL, 1 - TAIL]).tolist()
     )
-    fewest, most = map(int, chance.searchsorted([TAIL, 1 - TAIL]))
     found = caught(int(_FALSE_RATE * legitimate_rows))
     values = found / frauds
     if legitimate_rows < _ROWS_FOR_FALSE_RATE:
-        highs = binomial_bounds(caught(most), frauds)[1]
+        highs = sample.clusters[1].bounds(caught(most))[1]
         note = f"needs {_ROWS_FOR_FALSE_RATE} legitimate test rows"
         return over_seeds(values, 0 * values, highs).bound(note)
-    low, high = binomial_bounds(found, frauds)
+    low, high = sample.clusters[1].bounds(found, above.fraud)
     lows = values - np.hypot(values - low, values - caught(max(0, fewest - 1)) / frauds)
     highs = values + np.hypot(high - values, caught(most) / frauds - values)
 
     def influences() -> tuple[Floats, Floats]:
-        cut = sample.ordered.legitimate[:, [-1 - int(_FALSE_RATE * legitimate_rows)]]
         slope = np.mean(caught(most) - caught(max(0, fewest - 1))) / frauds / (most - fewest + 1)
-        alarms, found = ((own > cut).mean(0) for own in sample.scores)
-        return -slope * legitimate_rows * alarms, found
+        alarms = -slope * legitimate_rows * above.legitimate.mean(0)
+        return sample.influences(alarms, above.fraud.mean(0))
 
     return over_seeds(values, lows, highs, influences=influences)
 

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from harness.data.history import Floats
+from harness.metrics.dependence import Clusters, against_chance, fold_inflation
 
 LARGEST_DROP = 0.05
 
@@ -32,6 +33,8 @@ class Sample:
     rate: float  # the weighted share of fraud
     legitimate_sampled: bool
     probabilities: ByClass | None = None
+    groups: ByClass | None = None  # each as (rows,): rows of one group depend on each other
+    overlapping_folds: int = 0  # if models that learnt from each other's test rows gave the scores
 
     @cached_property
     def sizes(self) -> tuple[int, int]:
@@ -49,6 +52,25 @@ class Sample:
     @cached_property
     def caught(self) -> Floats:
         return np.asarray(self.flagged.fraud.sum(1))
+
+    @cached_property
+    def clusters(self) -> tuple[Clusters, Clusters]:
+        """Of the legitimate rows and of the frauds."""
+        legitimate, fraud = map(Clusters, self.scores, self.groups or (None, None))
+        if not self.overlapping_folds:
+            return legitimate, fraud
+        inflation = fold_inflation(self.overlapping_folds, *against_chance(legitimate, fraud))
+        return replace(legitimate, inflation=inflation), replace(fraud, inflation=inflation)
+
+    def influences(self, legitimate: Floats, fraud: Floats) -> tuple[Floats, Floats]:
+        """From each row's influence on a metric, that of each independent unit."""
+        return self.clusters[0].jackknife(legitimate), self.clusters[1].jackknife(fraud)
+
+    def false_rate_bounds(self) -> tuple[Floats, Floats]:
+        return self.clusters[0].bounds(self.false_alarms, self.flagged.legitimate)
+
+    def recall_bounds(self) -> tuple[Floats, Floats]:
+        return self.clusters[1].bounds(self.caught, self.flagged.fraud)
 
     def of_seeds(self, seeds: list[int]) -> "Sample":
         """`seeds` are positions."""

@@ -13,7 +13,7 @@ from harness.report.measured import SEPARATOR
 from harness.store.records import NAMES
 
 FIELDS = (*NAMES, "metric")
-_ALLOWING = "on the same rows and seeds, allowing for the number of comparisons."
+_ALLOWING = "on the rows and seeds that both have, allowing for the number of comparisons."
 _BEST = f"Tied: cannot be told from the best of its shot count, {_ALLOWING}"
 _AGAINST = f"Ahead, tied and behind are judged {_ALLOWING}"
 
@@ -141,7 +141,7 @@ def _grid(
     footnotes: dict[str, int] = {}
     cells: dict[tuple[str, ...], dict[tuple[str, ...], str]] = {}
     records, against = part.to_dict("records"), part.attrs.get("against")
-    own_notes = [r["note"].removeprefix(bases[r["task"]]).removeprefix(SEPARATOR) for r in records]
+    own_notes = [_beyond(record["note"], bases[record["task"]]) for record in records]
     common = own_notes[0] if len(set(own_notes)) == 1 else ""
     for record, note in zip(records, own_notes, strict=True):
         text = figure(record)
@@ -171,6 +171,12 @@ def _grid(
     notes += [common] * bool(common) + [f"({number}) {note}" for note, number in footnotes.items()]
     body = [[*row, *(found.get(column, "") for column in columns)] for row, found in cells.items()]
     return Grid(title, [*down, *(head.strip() or "-" for head in heads)], body, len(down), notes)
+
+
+def _beyond(note: str, basis: str) -> str:
+    """What a line's note says that its task's does not."""
+    said = basis.split(SEPARATOR)
+    return SEPARATOR.join(part for part in note.split(SEPARATOR) if part not in said)
 
 
 def figure(record: dict[Any, Any]) -> str:

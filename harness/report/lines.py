@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from harness.data.split import Part
 from harness.errors import InputError, suggest
 from harness.experiment.stored import Stored
+from harness.metrics.sample import ByClass
 from harness.store.folder import Store
 from harness.store.records import NAMES, Entry, Fit, TaskRecord
 
@@ -25,10 +26,16 @@ class Test:
 
     record: TaskRecord
     order: Part
-    amounts: NDArray[np.float64] | None  # of the frauds, in that order
+    details: pd.DataFrame  # what is known of the rows' `amount` and `group`, in that order
 
     def rows(self, sizes: Sizes) -> NDArray[np.int64]:
-        return np.concatenate([self.order.legitimate[: sizes[0]], self.order.fraud[: sizes[1]]])
+        return self.order.first(sizes).in_order()
+
+    def detail(self, name: str, sizes: Sizes) -> ByClass | None:
+        if name not in self.details:
+            return None
+        legitimate, fraud = np.split(self.details[name].to_numpy(), [len(self.order.legitimate)])
+        return ByClass(legitimate[: sizes[0]], fraud[: sizes[1]])
 
     @property
     def rate(self) -> float:
@@ -64,6 +71,12 @@ class Line:
     test: Test
     cells: dict[int, StoredCell] = field(default_factory=dict)  # by seed
 
+    @cached_property
+    def sizes(self) -> Sizes:
+        """The test rows that all of its seeds have."""
+        cells = [cell for cell in self.cells.values() if cell.finished] or self.cells.values()
+        return min((cell.entry.test_rows for cell in cells), key=sum)
+
 
 def read_lines(folders: Iterable[Path], only: Sequence[Entry] | None = None) -> list[Line]:
     """Where two folders use one name for different things, the later one's name says so."""
@@ -77,7 +90,9 @@ def read_lines(folders: Iterable[Path], only: Sequence[Entry] | None = None) -> 
             if entry.task in tests and not tests[entry.task].record.same_test(record):
                 names["task"] = f"{entry.task} ({store.folder})"
             if names["task"] not in tests:
-                tests[names["task"]] = Test(record, store.test_rows(record), store.amounts(record))
+                tests[names["task"]] = Test(record, store.test_rows(record), store.details(record))
+            elif record.details and not (test := tests[names["task"]]).record.details:
+                test.record, test.details = record, store.details(record)  # format 3 knows less
             if recipes.setdefault(tuple(names.values())[:-1], entry.recipe) != entry.recipe:
                 names["variant"] = f"{entry.variant} run={store.folder}".strip()
             test = tests[names["task"]]

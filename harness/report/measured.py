@@ -1,14 +1,17 @@
-"""A table's lines on the test rows that they share, ready to be measured and compared."""
+"""A table's lines, each measured on its own test rows, and compared on those that two share."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, field_validator
 
-from harness.data.task import Share
 from harness.files import Strict
-from harness.metrics.catalogue import COSTS, NEED_CALIBRATION, Measurer, Terms
+from harness.methods.links import SAMPLED
+from harness.methods.registry import uses_graph
+from harness.metrics.budget import Budget, BudgetOption
+from harness.metrics.catalogue import COSTS, NEED_CALIBRATION, OPERATING_METRICS, Measurer, Terms
 from harness.metrics.intervals import Estimate, over_seeds
 from harness.metrics.paired import Difference, difference
 from harness.metrics.sample import ByClass, Sample
@@ -18,30 +21,46 @@ SEPARATOR = "; "
 
 
 class Operating(Strict):
-    budget: Share = 0.01
+    budget: BudgetOption | None = None
     review_cost: float | None = Field(default=None, ge=0)
 
+    @field_validator("budget")
+    @classmethod
+    def _some_reviews(cls, budget: Budget | None) -> Budget | None:
+        if budget and not budget.size:
+            raise ValueError("nothing can be measured without a review")
+        return budget
 
-def shared_sizes(lines: list[Line]) -> tuple[Sizes, str]:
-    """Of one task's lines, and a description of those rows."""
-    cells, test = [cell for line in lines for cell in line.cells.values()], lines[0].test
-    sizes = [cell.entry.test_rows for cell in [c for c in cells if c.finished] or cells]
-    shared = min(size[0] for size in sizes), min(size[1] for size in sizes)
-    rows = f"{sum(shared):,} test rows ({shared[1]:,} frauds)"
-    if shared != test.record.test_rows:
-        rows = f"{rows} of {sum(test.record.test_rows):,}"
-    sharing = " that all lines share" if len(set(sizes)) > 1 else ""
-    folds = f" in {len(test.record.rates)} folds" * bool(test.record.fold_rates)
-    split = f"{test.record.split} split{folds}"
-    basis = f"at a fraud rate of {100 * test.rate:.3g}%, on {rows}{sharing}, {split}"
-    return shared, joined(basis, *test.record.leaks)
+    def unused(self, metrics: Sequence[str]) -> Iterator[tuple[str, str]]:
+        for name, users in OPERATING_METRICS.items():
+            if not set(users) & set(metrics):
+                yield name, f"it is for --metric {' or '.join(users)}"
+
+
+def basis_of(line: Line) -> str:
+    """The rows behind a line's figures, and what to beware of in them."""
+    test, sizes = line.test, line.sizes
+    rows = rows_words(sizes)
+    if sizes != test.record.test_rows:
+        rows += f" of {sum(test.record.test_rows):,}"
+    split = f"{test.record.split} split"
+    if test.record.fold_rates:
+        split += f" in {len(test.record.rates)} folds"
+    basis = f"at a fraud rate of {100 * test.rate:.3g}%, on {rows}, {split}"
+    return joined(basis, *test.record.leaks, *test.record.notes)
+
+
+def rows_words(sizes: Sizes) -> str:
+    return f"{sum(sizes):,} test rows ({sizes[1]:,} frauds)"
 
 
 @dataclass
 class Measured:
     line: Line
-    shared: Sizes
+    sizes: Sizes  # of the test rows that it is measured on
     operating: Operating
+    _estimates: dict[str, Estimate] = field(default_factory=dict, init=False)
+    _on_fewer: dict[Sizes, "Measured"] = field(default_factory=dict, init=False)
 
     @cached_property
     def finished(self) -> dict[int, StoredCell]:
@@ -50,18 +69,35 @@ class Measured:
     @cached_property
     def sample(self) -> Sample:
         def by_class(name: str) -> ByClass:
-            return ByClass(*np.hsplit(self._columns[name], [self.shared[0]]))
+            return ByClass(*np.hsplit(self._columns[name], [self.sizes[0]]))
 
         test, decides = self.line.test, self._cells[0].fit.decides
         return Sample(
             by_class("score"),
             by_class("decision"),
             test.rate,
-            test.record.is_sampled(self.shared[0]),
+            test.record.is_sampled(self.sizes[0]),
             None if decides else by_class("probability"),
+            test.detail("group", self.sizes),
+            self._overlapping_folds,
         )
 
+    @property
+    def _overlapping_folds(self) -> int:
+        """By time, a fold learns from earlier rows only. A column of scores learns nothing."""
+        cell = self._cells[0]
+        learns_from_all = cell.entry.shots == "all" and not cell.fit.own_scale
+        if not learns_from_all or self.line.test.record.split == "time":
+            return 0
+        return len(cell.entry.folds)
+
     def estimate(self, metric: str) -> Estimate:
+        if metric not in self._estimates:
+            self._estimates.clear()  # it holds arrays as long as the test rows
+            self._estimates[metric] = self._estimate(metric)
+        return self._estimates[metric]
+
+    def _estimate(self, metric: str) -> Estimate:
         if not self.finished:
             status = next(iter(self.line.cells.values())).entry.problem or "unfinished"
             return Estimate(None, None, None, status, self._why_left_out)
@@ -78,15 +114,23 @@ class Measured:
         )
         return estimate._replace(note=joined(*self._notes, estimate.note, rough))
 
-    def less(self, other: "Measured", metric: str, estimates: list[Estimate]) -> Difference | None:
-        """On the seeds that both have. `estimates` are those of the two whole lines."""
+    def less(self, other: "Measured", metric: str) -> Difference | None:
+        """On the rows and seeds that both have. None if those support no figure."""
         if not (seeds := self.finished.keys() & other.finished.keys()):
             return None
+        shared = min(self.sizes, other.sizes, key=sum)  # a larger sample holds a smaller one
         first, second = (
-            whole if len(seeds) == len(own.finished) else own._on_seeds(seeds)(metric)
-            for own, whole in zip((self, other), estimates, strict=True)
+            own.estimate(metric)
+            if len(seeds) == len(own.finished)
+            else own._on_seeds(seeds)(metric)
+            for own in (self._on_rows(shared), other._on_rows(shared))
         )
         return difference(first, second) if first.status == second.status == "ok" else None
+
+    def _on_rows(self, sizes: Sizes) -> "Measured":
+        if sizes == self.sizes:
+            return self
+        return self._on_fewer.setdefault(sizes, Measured(self.line, sizes, self.operating))
 
     def _on_seeds(self, seeds: set[int]) -> Measurer:
         places = [at for at, seed in enumerate(self.finished) if seed in seeds]
@@ -98,15 +142,16 @@ class Measured:
 
     @cached_property
     def _columns(self) -> dict[str, np.ndarray]:
-        frames = [cell.scores(self.shared) for cell in self._cells]
+        frames = [cell.scores(self.sizes) for cell in self._cells]
         return {str(name): np.stack([frame[name] for frame in frames]) for name in frames[0]}
 
     @cached_property
     def _measurer(self) -> Measurer:
         test, asked = self.line.test, self.operating
         cost = test.record.review_cost if asked.review_cost is None else asked.review_cost
-        amounts = None if test.amounts is None else test.amounts[: self.shared[1]]
-        return Measurer(self.sample, Terms(test.record.rewards, asked.budget, cost, amounts))
+        budget = asked.budget.share(sum(test.record.test_rows)) if asked.budget else None
+        amounts = test.detail("amount", self.sizes)
+        return Measurer(self.sample, Terms(test.record.rewards, budget, cost, amounts))
 
     @property
     def _why_left_out(self) -> str:
@@ -116,7 +161,8 @@ class Measured:
     @cached_property
     def _notes(self) -> list[str]:
         names, seeds, scores = self.line.names, len(self.finished), self._columns["score"]
-        notes = [note for cell in self._cells for note in cell.fit.notes]
+        notes = [note for cell in self._cells for note in cell.fit.notes if note != SAMPLED]
+        notes += self._cautions()
         if left_out := len(self.line.cells) - seeds:
             notes.append(f"{left_out} of {left_out + seeds} seeds left out: {self._why_left_out}")
         if constant := int((np.ptp(scores, axis=1) == 0).sum()):
@@ -128,7 +174,7 @@ class Measured:
         elif (
             names["model"]
             and ":" not in names["method"]  # a tree has few scores whatever it reads
-            and (fewest := min(len(np.unique(own)) for own in scores)) < sum(self.shared) / 2
+            and (fewest := min(len(np.unique(own)) for own in scores)) < sum(self.sizes) / 2
         ):
             notes.append(
                 f"only {fewest} distinct scores, from equal prompts or a half-precision head"
@@ -136,6 +182,16 @@ class Measured:
         if seeds == 1 and names["shots"] != 0:
             notes.append("one seed, so the interval covers test rows only")
         return notes
+
+    def _cautions(self) -> Iterator[str]:
+        """These follow the task's present terms, which may have changed since it was scored."""
+        record, entry = self.line.test.record, self._cells[0].entry
+        if record.class_weights != (1, 1) and uses_graph(entry.method, entry.variant):
+            yield SAMPLED
+        if entry.withheld is not None and not entry.method.startswith("column:"):
+            for key in record.scores:
+                if key not in entry.withheld and key in record.features:
+                    yield f"'{key}' is one of its features"
 
 
 def joined(*notes: str) -> str:

@@ -9,18 +9,21 @@ import pandas as pd
 from harness.errors import InputError
 from harness.metrics.catalogue import METRICS, check_metrics
 from harness.report.lines import Line
-from harness.report.measured import Measured, Operating, joined, shared_sizes
+from harness.report.measured import Measured, Operating, basis_of, joined
 from harness.report.verdicts import beside, beside_best, reference
 from harness.store.records import NAMES
 
-SCORE_FIELDS = (*NAMES, "seed", "row", "label", "weight", "score", "decision")
+SCORE_FIELDS = (*NAMES, "seed", "row", "label", "weight", "score", "decision", "probability")
 
 
 def by_task(lines: list[Line], operating: Operating) -> Iterator[tuple[str, str, list[Measured]]]:
-    """Each task, a description of the test rows that its lines share, and those lines."""
+    """Each task, a description of the most test rows that a line of it has, and its lines."""
     for task in dict.fromkeys(line.names["task"] for line in lines):
-        shared, basis = shared_sizes(own := [line for line in lines if line.names["task"] == task])
-        yield task, basis, [Measured(line, shared, operating) for line in own]
+        own = [
+            Measured(line, line.sizes, operating) for line in lines if line.names["task"] == task
+        ]
+        largest = max(own, key=lambda one: (bool(one.finished), sum(one.sizes)))
+        yield task, basis_of(largest.line), own
 
 
 def summarise(
@@ -31,7 +34,7 @@ def summarise(
 ) -> pd.DataFrame:
     """A record for each line and metric. With `against`, of its difference from that method.
 
-    `attrs["basis"]` describes each task's test rows; each record's note begins with it too.
+    `attrs["basis"]` describes each task's test rows; each record's note begins with its own.
     """
     check_metrics(metrics)
     records, bases = {}, {}
@@ -45,14 +48,17 @@ def summarise(
             ]
             for metric in metrics:
                 judged = beside(column, other, metric) if against else beside_best(column, metric)
-                for one, ((value, low, high, status, note, _), verdict) in zip(
+                for one, ((value, low, high, status, note, *_), verdict) in zip(
                     column, judged, strict=True
                 ):
                     records[id(one.line), metric] = (
                         one.line.names
                         | {"metric": metric, "value": value, "low": low, "high": high}
                         | {"seeds": len(one.finished), "status": status}
-                        | {"note": joined(basis, note), "verdict": verdict}
+                        | {
+                            "note": joined(basis_of(one.line) if one.finished else basis, note),
+                            "verdict": verdict,
+                        }
                     )
     if not records:
         raise InputError(f"There is no line to compare with '{against}'.")

@@ -7,26 +7,46 @@ import pandas as pd
 from harness.errors import InputError, suggest
 from harness.metrics.catalogue import LOWER_IS_BETTER
 from harness.metrics.intervals import Estimate
+from harness.metrics.paired import Difference
 from harness.report.lines import shown
-from harness.report.measured import Measured, joined
+from harness.report.measured import Measured, joined, rows_words
 from harness.store.records import NAMES
 
 Judged = tuple[Estimate, str | None]  # with "best", "tied", "behind" or "ahead"
 
 
 def beside_best(column: list[Measured], metric: str) -> list[Judged]:
-    """A line is behind only if that is sure after allowing for every comparison with the best."""
+    """A line is behind only if that is sure after allowing for every comparison with the best.
+
+    Lines with more test rows or seeds are first judged among themselves, so that a small line
+    cannot hide a difference between them.
+    """
     estimates, direction = [own.estimate(metric) for own in column], _direction(metric)
     ranked = [at for at, own in enumerate(estimates) if own.status == "ok" and own.sources]
     verdicts: dict[int, str] = {}
-    if len(ranked) > 1:
-        best = max(ranked, key=lambda at: direction * (estimates[at].value or 0))
-        for at in ranked:
-            if estimates[at].value == estimates[best].value:
-                verdicts[at] = "best"
-            elif gap := column[at].less(column[best], metric, [estimates[at], estimates[best]]):
-                verdicts[at] = "behind" if direction * gap.sign(len(ranked) - 1) < 0 else "tied"
+    best = None
+    extents = {at: (sum(column[at].sizes), len(column[at].finished)) for at in ranked}
+    for extent in sorted(set(extents.values()), reverse=True):
+        entered = [at for at in ranked if extents[at] >= extent]
+        new = [at for at in ranked if extents[at] == extent]
+        challenger = max(new, key=lambda at: direction * (estimates[at].value or 0))
+        lead = None if best is None else column[challenger].less(column[best], metric)
+        if best is None or (lead and direction * lead.value > 0):
+            best, new = challenger, entered
+        for at in new:
+            if at != best and verdicts.get(at) != "behind":
+                if gap := column[at].less(column[best], metric):
+                    verdicts[at] = _verdict(column[at], column[best], metric, gap, len(entered) - 1)
+                    verdicts[best] = "best"
+                elif verdicts.get(at) == "best":
+                    del verdicts[at]
     return [(own, verdicts.get(at)) for at, own in enumerate(estimates)]
+
+
+def _verdict(own: Measured, best: Measured, metric: str, gap: Difference, comparisons: int) -> str:
+    if own.sizes == best.sizes and own.estimate(metric).value == best.estimate(metric).value:
+        return "best"
+    return "behind" if _direction(metric) * gap.sign(comparisons) < 0 else "tied"
 
 
 def beside(column: list[Measured], other: Measured | None, metric: str) -> list[Judged]:
@@ -35,16 +55,24 @@ def beside(column: list[Measured], other: Measured | None, metric: str) -> list[
         absent = Estimate(None, None, None, "not applicable", "no figure to compare with")
         return [(absent, None) for _ in column]
     estimates = [own.estimate(metric) for own in column]
-    count, judged = sum(own.status == "ok" for own in estimates), list[Judged]()
+    sizes = [
+        sum(own.sizes) for own, found in zip(column, estimates, strict=True) if found.status == "ok"
+    ]
+    judged: list[Judged] = []
     for own, estimate in zip(column, estimates, strict=True):
-        if estimate.status == "ok" and (gap := own.less(other, metric, [estimate, base])):
-            verdict = ("tied", "ahead", "behind")[_direction(metric) * gap.sign(count)]
-            judged.append((Estimate(gap.value, *gap.interval(), note=estimate.note), verdict))
-        elif estimate.status == "ok":
-            note = joined(estimate.note, "the seeds that both have support no figure")
-            judged.append((Estimate(None, None, None, "not applicable", note), None))
-        else:
+        shared = min(own.sizes, other.sizes, key=sum)
+        if estimate.status != "ok":
             judged.append((estimate._replace(value=None, low=None, high=None), None))
+        elif gap := own.less(other, metric):
+            comparisons = sum(size >= sum(shared) for size in sizes)
+            verdict = ("tied", "ahead", "behind")[_direction(metric) * gap.sign(comparisons)]
+            note = estimate.note
+            if shared != own.sizes:
+                note = joined(note, f"compared on the {rows_words(shared)} that both have")
+            judged.append((Estimate(gap.value, *gap.interval(), note=note), verdict))
+        else:
+            note = joined(estimate.note, "the rows and seeds that both have support no figure")
+            judged.append((Estimate(None, None, None, "not applicable", note), None))
     return judged
 
 

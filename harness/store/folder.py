@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from filelock import FileLock, Timeout
-from numpy.typing import NDArray
 
 from harness.data.split import Part
+from harness.data.table import RowIds
 from harness.errors import InputError
 from harness.store.disk import check_format, put, reading, replace
 from harness.store.records import FORMAT, Entry, Fit, Index, Run, TaskRecord
@@ -43,19 +43,40 @@ class Store:
             rows = pd.read_parquet(path)
         return Part(*(rows["row"].to_numpy()[rows["label"] == label] for label in (0, 1)))
 
-    def amounts(self, task: TaskRecord) -> NDArray[np.float64] | None:
+    def details(self, task: TaskRecord) -> pd.DataFrame:
+        """A line for each test row, in order. `amount` and `group` are there if they are known."""
+        if task.details:
+            with reading(path := self._details_path(task)):
+                return pd.read_parquet(path)
+        rows = pd.RangeIndex(sum(task.test_rows))
         if not task.amounts:
-            return None
-        with reading(path := self._amounts_path(task)):
-            return pd.read_parquet(path)["amount"].to_numpy()
+            return pd.DataFrame(index=rows)
+        with reading(path := self.folder / "splits" / f"{task.amounts}-amounts.parquet"):
+            return pd.read_parquet(path).set_axis(rows[task.test_rows[0] :]).reindex(rows)
 
-    def put_amounts(self, task: TaskRecord, amounts: NDArray[np.float64]) -> None:
-        if not self._amounts_path(task).exists():
-            replace(self._amounts_path(task), pd.DataFrame({"amount": amounts}).to_parquet)
+    def put_details(self, task: TaskRecord, details: pd.DataFrame) -> None:
+        if task.details and not self._details_path(task).exists():
+            replace(self._details_path(task), details.to_parquet)
+
+    def personal(self) -> list[str]:
+        """The columns that any command has marked as personal in this folder."""
+        columns: list[str] = []
+        if (path := self.folder / "personal.json").exists():
+            with reading(path):
+                columns += json.loads(path.read_bytes())
+        if (self.folder / "run.json").exists():  # format 3 has them in its requests alone
+            columns += [key for run in self.index().runs for key in run.request.get("personal", [])]
+        return list(dict.fromkeys(columns))
+
+    def add_personal(self, columns: list[str]) -> None:
+        if set(columns) - set(known := self.personal()):
+            put(self.folder / "personal.json", json.dumps(sorted({*known, *columns})).encode())
 
     def fit(self, key: str) -> Fit | None:
         with reading(path := self.folder / "cells" / key / "cell.json"):
-            return Fit.model_validate_json(path.read_bytes()) if path.exists() else None
+            if not path.exists():
+                return None
+            return Fit.model_validate_json(path.read_bytes()).increasing("run its command again")
 
     def scores(self, key: str) -> pd.DataFrame:
         """A line for each row and member that has been scored."""
@@ -101,11 +122,16 @@ class Store:
         """List these cells. Returns how many earlier ones they outdate, whose scores are kept."""
         index = self.index() if (self.folder / "run.json").exists() else Index()
         if not self._split_path(task).exists():
-            rows = np.concatenate([test.legitimate, test.fraud])
+            rows = test.in_order()
             labels = np.repeat(np.array([0, 1], np.int8), task.test_rows)
             replace(self._split_path(task), pd.DataFrame({"row": rows, "label": labels}).to_parquet)
         recipes = {entry.line[:-1]: entry.recipe for entry in entries}
-        same_data = name not in index.tasks or index.tasks[name].key == task.key
+        same_data = name in index.tasks and index.tasks[name].same_data(task)
+        if same_data:
+            earlier = index.tasks[name]
+            features = earlier.features | task.features
+            scores = list(dict.fromkeys([*earlier.scores, *task.scores]))
+            task = task.model_copy(update={"features": features, "scores": scores})
         current = [
             old
             for old in index.cells
@@ -117,10 +143,29 @@ class Store:
             )
         ]
         runs = [old for old in index.runs if old.request != run.request] + [run]
-        self._write_index(
-            Index(tasks=index.tasks | {name: task}, cells=current + entries, runs=runs)
-        )
+        cells = current + self._without_smaller(entries, current, test)
+        self._write_index(Index(tasks=index.tasks | {name: task}, cells=cells, runs=runs))
         return len(index.cells) - len(current)
+
+    def _without_smaller(
+        self, entries: list[Entry], listed: list[Entry], test: Part
+    ) -> list[Entry]:
+        """A cell that is finished on more test rows stays listed with all of them."""
+        earlier = {(old.line, old.seed, old.key): old for old in listed if not old.problem}
+
+        def is_smaller(entry: Entry) -> bool:
+            old = earlier.get((entry.line, entry.seed, entry.key))
+            if old is None or sum(old.test_rows) <= sum(entry.test_rows):
+                return False
+            return self.has(old, test.first(old.test_rows).rows())
+
+        return [entry for entry in entries if not is_smaller(entry)]
+
+    def has(self, entry: Entry, rows: RowIds, member: int | None = None) -> bool:
+        """Whether the cell has scored all of these rows."""
+        fits = {key: self.fit(key) for key in entry.keys}
+        scored = [self.finished_rows(key, fit, member).index for key, fit in fits.items() if fit]
+        return bool(scored) and bool(np.isin(rows, np.concatenate(scored)).all())
 
     def update(self, entries: list[Entry]) -> None:
         index = self.index()
@@ -158,8 +203,8 @@ class Store:
         text = index.model_dump_json(indent=1).encode()
         put(self.folder / "run.json", text)
 
-    def _amounts_path(self, task: TaskRecord) -> Path:
-        return self.folder / "splits" / f"{task.amounts}-amounts.parquet"
+    def _details_path(self, task: TaskRecord) -> Path:
+        return self.folder / "splits" / f"{task.details}-details.parquet"
 
     def _split_path(self, task: TaskRecord) -> Path:
         return self.folder / "splits" / f"{task.key}.parquet"

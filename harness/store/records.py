@@ -11,7 +11,8 @@ from pydantic import BaseModel
 from harness.data.split import Count
 from harness.data.task import Rewards
 
-FORMAT = 3
+FORMAT = 4
+_NEARLY_FLAT = 1e-4
 Problem = Literal["failed", "not applicable"]
 NAMES = ("task", "method", "template", "model", "variant", "shots")  # of a line in a table
 
@@ -31,7 +32,12 @@ class TaskRecord(BaseModel):
     fold_rates: list[float] = []  # if there are folds: the base rate of each
     rewards: Rewards
     leaks: list[str] = []
-    amounts: str | None = None  # the key of the test frauds' amounts
+    notes: list[str] = []
+    details: str | None = None  # the key of the test rows' amounts and groups
+    amounts: str | None = None  # in format 3, the key of the test frauds' amounts
+    split_key: str = ""  # of the labels and the split, without the features
+    features: dict[str, int] = {}  # a checksum of each
+    scores: list[str] = []  # the columns that have been entered as methods
     review_cost: float = 0  # at which the rewards' threshold suits a fraud of the mean amount
 
     @property
@@ -39,8 +45,21 @@ class TaskRecord(BaseModel):
         return self.fold_rates or [self.base_rate]
 
     def same_test(self, other: "TaskRecord") -> bool:
-        aside = {"leaks", "amounts", "review_cost"}
-        return self.model_dump(exclude=aside) == other.model_dump(exclude=aside)
+        terms = {"split", "test_rows", "class_weights", "rewards"}
+        return self.same_data(other) and self.model_dump(include=terms) == other.model_dump(
+            include=terms
+        )
+
+    def same_data(self, other: "TaskRecord") -> bool:
+        """A column may be a method in one run and a feature in another."""
+        if self.key == other.key:
+            return True
+        shared = self.features.keys() & other.features.keys()
+        return (
+            self.split_key == other.split_key != ""
+            and all(self.features[key] == other.features[key] for key in shared)
+            and self.features.keys() ^ other.features.keys() <= {*self.scores, *other.scores}
+        )
 
     def weights(self, sizes: tuple[int, int]) -> NDArray[np.float64]:
         """What one test row of each class stands for, when only so many are scored."""
@@ -71,6 +90,7 @@ class Entry(BaseModel):
     folds: list[str] = []  # if there are folds: the key of each
     test_rows: tuple[int, int]
     stakes: str | None = None  # for a policy: the base rate and rewards that it was trained for
+    withheld: list[str] | None = None  # other systems' scores that were no features of its run
     problem: Problem | None = None
     note: str = ""
 
@@ -110,3 +130,16 @@ class Fit(BaseModel):
     member_notes: list[str] = []  # for members that are results of their own
     curves: dict[str, list[float | None]] = {}
     made_from: dict[str, Any] = {}
+
+    def increasing(self, advice: str) -> "Fit":
+        """Format 3 and model format 1 can hold a negative slope, which reverses the order.
+
+        Such a fit shows only that the score says little, so it becomes nearly flat.
+        """
+        if self.slope >= 0:
+            return self
+        note = (
+            f"its calibration ran backwards, so its probabilities stay near the base rate: {advice}"
+        )
+        changes = {"slope": -self.slope * _NEARLY_FLAT, "intercept": 0.0, "calibrated": False}
+        return self.model_copy(update=changes | {"notes": [*self.notes, note]})

@@ -1,6 +1,7 @@
 """Playing each policy on the arms, and what came of it."""
 
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -38,6 +39,17 @@ class BanditSettings(Strict):
     runs: int = Field(default=100, ge=2)
     periods: int = Field(default=1, ge=1, le=_SPANS)
     memory: int | None = Field(default=None, ge=2)
+
+    def unused(self) -> Iterator[tuple[str, str]]:
+        if self.arms != "category":
+            yield "category", "it is for --arms category"
+        if self.arms == "tree":
+            yield "quantiles", "a tree's arms are its leaves"
+        else:
+            yield "leaves", "it is for --arms tree"
+        forgets = {"discounted-ucb", "sliding-ucb"}
+        if forgets.isdisjoint(self.policy or (forgets if self.periods > 1 else ())):
+            yield "memory", "it is for discounted-ucb and sliding-ucb"
 
 
 @dataclass(frozen=True)
@@ -112,6 +124,7 @@ def segment(request: Request, settings: BanditSettings) -> tuple[Bench, pd.DataF
     if settings.arms not in ("category", "tree"):
         return by_score(request, settings.arms, settings.quantiles or 10)
     bench = Bench(request, "single")
+    bench.store.add_personal(bench.task.personal)
     for note in bench.table.notes:
         say(note)
     if settings.arms == "tree":

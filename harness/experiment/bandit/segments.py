@@ -90,7 +90,7 @@ def by_tree(bench: Bench, leaves: int) -> pd.DataFrame:
 def by_score(request: Request, method: str, quantiles: int) -> tuple[Bench, pd.DataFrame]:
     """The test rows of that method's cell, which is run unless the folder has it."""
     shots = request.shots if "shots" in request.model_fields_set else ["all"]
-    request = request.model_copy(update={"shots": shots})
+    request = request.model_copy(update={"shots": shots, "method": [method]})
     plan = Plan(request, [cell := only_cell(request, method, 0)])
     bench, entry = plan.bench, plan.entries[0]
     bench.amounts  # noqa: B018  # a task without them should fail before the scoring, not after

@@ -1,12 +1,13 @@
 """What a saved model records of itself. docs/models.md describes the format."""
 
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 
 from harness.algorithms.scaling import Observer, Scaler
+from harness.data.entities import past_names
 from harness.data.profile import Profile
 from harness.data.task import Format, Task
 from harness.files import validate
@@ -21,7 +22,7 @@ from harness.prompts.template import Template
 from harness.store.records import Fit
 from harness.store.state import Files, unpack
 
-FORMAT = 1
+FORMAT = 2
 
 _RECORDS = (ColumnFacts, Encoding, Observer, Scaler, Space)
 # Where rows are sent, and what code runs, is for whoever uses the model to say.
@@ -51,6 +52,9 @@ class StepCard(BaseModel):
         step.load(unpack(files, _RECORDS), context)
         return step
 
+    def needs_history(self) -> bool:
+        return not self.template and self._unfitted(STEPS[self.name], {}).needs_history()
+
     def _unfitted(self, kind: type[Step], serving: dict[str, Any]) -> Any:
         if issubclass(kind, TextView):
             own = serving | kind.fixed | ({"url": None} if "backend" in kind.fixed else {})
@@ -77,7 +81,22 @@ class Card(BaseModel):
     clocks: dict[str, Format]  # whether each column that tells the time held numbers or dates
     profiles: dict[str, Profile]
     masked: dict[str, str]  # columns that read as one word in a prompt
+    concealed: list[str] = []  # personal columns, which reach the steps hashed or emptied
+    identifiers: list[str] = []  # no features, but they tell two equal transactions apart
+    files: dict[str, str] = {}  # the SHA-256 of each, by its path in the folder
     fit: Fit
     base_rate: float
     threshold: float  # the probability above which the task's rewards pay for flagging
     seed: int
+
+    @property
+    def reads_text(self) -> bool:
+        return any(step.template for step in self.steps)
+
+    @cached_property
+    def needs_history(self) -> bool:
+        return any(step.needs_history() for step in self.steps)
+
+    @property
+    def has_past(self) -> bool:
+        return not self.task.scores and (self.needs_history or bool(past_names(self.task)))

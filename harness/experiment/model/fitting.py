@@ -1,24 +1,20 @@
-"""Fitting a method on all labelled rows but those that calibrate it."""
+"""Fitting a method on a table's labelled rows, and calibrating it on rows that it has not seen."""
 
 from contextlib import closing
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 
 from harness.data.entities import past_names
 from harness.data.profile import profiles_of
+from harness.data.split import FEW_VALIDATION_FRAUDS, Part, inner_folds
 from harness.data.task import Source
 from harness.errors import CellError, HarnessError, InputError
 from harness.experiment.bench import Bench
+from harness.experiment.calibration import calibrated, out_of_fold, stopped_by_folds
 from harness.experiment.grid import Cell, only_cell
-from harness.experiment.job import (
-    Job,
-    all_scores,
-    calibrated,
-    failure_reason,
-    fit_of,
-    through_views,
-)
+from harness.experiment.job import Job, failure_reason, fit_of, through_views
 from harness.experiment.model.card import Card, StepCard
 from harness.experiment.model.folder import Saved
 from harness.experiment.model.past import Past
@@ -26,7 +22,7 @@ from harness.experiment.progress import Meter, say
 from harness.experiment.request import Request
 from harness.experiment.runner import watch
 from harness.methods.links import LinkSettings
-from harness.methods.step import Labelled
+from harness.methods.step import Labelled, all_scores
 from harness.metrics.decisions import threshold
 from harness.process import Apart
 from harness.store.records import Fit
@@ -34,20 +30,21 @@ from harness.store.state import Files, pack
 
 
 def fit_model(request: Request, seed: int) -> tuple[Saved, pd.Series]:
-    """Also returns the scores of the rows that it was calibrated on."""
+    """Also returns the model's scores of the validation rows."""
     if len(request.method) != 1:
         raise InputError("A model is one method. Name it with -m, as in -m lightgbm.")
     if "shots" not in request.model_fields_set:
         request = request.model_copy(update={"shots": ["all"]})
-    cell, bench = only_cell(request, request.method[0], seed), Bench(request, "final")
+    cell = only_cell(request, request.method[0], seed)
+    bench = Bench(request, "final", for_prompts=cell.engine is not None)
     if bench.entry(cell).problem:
         raise InputError(f"{cell.method} learns from labels only. Give -k more than 0.")
-    say("\n".join(bench.describe()))
     with closing(bench.engines), closing(Apart("tree")) as trees, Meter(1) as meter:
         watch(bench, meter)
+        job = _final_job(bench, cell)
+        say("\n".join(_describe(bench, job)))
         meter.begin(cell.method)
         try:
-            job = bench.job(cell, test=bench.validation_part(cell).rows())
             labels = bench.table.labels[job.test.index]
             # At `all`, the same rows go through the views as validation rows.
             seen = through_views(replace(job, test=job.test[:1]) if job.context.validation else job)
@@ -61,17 +58,21 @@ def fit_model(request: Request, seed: int) -> tuple[Saved, pd.Series]:
             raise CellError(f"{cell.method} failed: {failure_reason(error)}") from error
     views = job.views.views if job.views else []
     parts = [learnt, *(pack(view.save(job.context)) for view in views)]
-    past, reader = _past(bench, cell), bench.table.events.reader  # the past reads the time
+    past = _past(bench, cell)  # before the habits are noted, since it reads the time
+    table = bench.table
+    reader = table.events.reader
     card = Card(
         method=cell.method,
         steps=[StepCard.of(step) for step in (job.learner, *views)],
-        task=bench.table.spelled_out().model_copy(
+        task=table.spelled_out().model_copy(
             update={"source": Source(), "scores": [cell.column] if cell.column else []}
         ),
         habits=reader.habits,
         clocks=reader.clocks,
-        profiles={} if cell.column else profiles_of(bench.table.features, bench.mask.columns),
+        profiles={} if cell.column else profiles_of(table, bench.mask.columns),
         masked=bench.mask.whole if cell.engine else {},
+        concealed=table.task.personal,
+        identifiers=table.identifiers,
         fit=fit,
         base_rate=job.context.base_rate,
         threshold=threshold(bench.task.rewards),
@@ -83,12 +84,63 @@ def fit_model(request: Request, seed: int) -> tuple[Saved, pd.Series]:
     return Saved(card, files | past), scores
 
 
+def _final_job(bench: Bench, cell: Cell) -> Job:
+    """Its test rows calibrate it, unless it has a `folding`."""
+    split = bench.split
+    validation = bench.validation_part(cell)
+    job = replace(bench.job(cell, test=validation.rows()), folding=None)
+    if len(split.validation.fraud) >= FEW_VALIDATION_FRAUDS:
+        return job
+    labelled = split.labelled_before_test()
+    if cell.shots != "all":
+        # No row but the shots has been learnt from, so any other can calibrate.
+        shots = job.train.rows.index
+        others = Part(*(own[~np.isin(own, shots)] for own in (labelled.legitimate, labelled.fraud)))
+        return bench.job(cell, test=others.sample(cell.validation_rows).rows())
+    rows = labelled.sample(cell.train_rows).rows()
+    if not bench.may_cross_fit(cell) or (folding := inner_folds(bench.table, rows)) is None:
+        return job
+    context = replace(
+        job.context, validation=None, unlabelled=bench.rows_for(cell, labelled.rows())
+    )
+    return replace(
+        job, train=bench.labelled(cell, rows), folding=folding, context=context, notes=[]
+    )
+
+
+def _describe(bench: Bench, job: Job) -> list[str]:
+    def size(labels: np.ndarray) -> str:
+        return f"{len(labels):,} rows ({labels.sum():,} frauds)"
+
+    calibrating = "their out-of-fold scores"
+    if job.folding is None:
+        calibrating = f"another {size(bench.table.labels[job.test.index])}"
+    lines = [
+        *bench.table.notes,
+        f"{bench.task.name}: learning from {size(job.train.labels)}, and calibrating on"
+        f" {calibrating}.",
+    ]
+    if bench.task.split.kind == "time" and not bench.task.base_rate:
+        lines.append(
+            f"Probabilities are at a fraud rate of {100 * job.context.base_rate:.3g}%, that of the"
+            f" latest {len(bench.split.validation):,} rows."
+        )
+    features = bench.table.features
+    if emptied := [
+        k for k in bench.task.personal if k in features and features[k].dtype.kind == "f"
+    ]:
+        lines.append(f"The model leaves out the personal numbers or dates in {', '.join(emptied)}.")
+    return lines + bench.cautions()
+
+
 def _learn(job: Job, held: Labelled) -> tuple[Fit, Files, pd.Series]:
-    learner, context = job.learner, job.context
-    learner.start()
+    context = job.context
+    job.learner.start()
+    learner = stopped_by_folds(job.learner, job.inner_folds, context)
     learner.fit(*job.train, context)
     scores = all_scores(learner, held.rows, context)
-    fit = calibrated(fit_of(job), scores, held.labels)
+    scored = out_of_fold(learner, job.inner_folds, context) or [(scores, held.labels)]
+    fit = calibrated(fit_of(replace(job, learner=learner)), scored)
     return fit, pack(learner.save(context)), pd.Series(scores, held.rows.index)
 
 

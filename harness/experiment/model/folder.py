@@ -1,21 +1,22 @@
 """A model's files, on disk or in memory."""
 
+import hashlib
 import json
 import re
 import tempfile
-from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
 from harness.errors import InputError
 from harness.experiment.model.card import FORMAT, Card
+from harness.experiment.progress import say
 from harness.methods.registry import STEPS
 from harness.store.disk import StoreError, check_format, reading
 from harness.store.state import Files
 
 _CARD = "model.json"
-_DAMAGED = "Fit the model again."
+_DAMAGED = "Copy the model again, or fit it again."
 
 
 @dataclass(frozen=True)
@@ -38,12 +39,25 @@ class Saved:
                     f"{folder} needs version {step.version} of '{step.name}', which is not here."
                     " Upgrade tabular-harness, or use the copy that fitted it."
                 )
-        return cls(
-            card, {own.name: _OnDisk(own) for own in folder.iterdir() if own.is_dir()}, folder
-        )
+        names = [f"step-{at}" for at in range(len(card.steps))]
+        names += ["past"] if card.has_past else []
+        parts = {name: _read_part(folder / name, card) for name in names}
+        fit = card.fit.increasing("fit the model again")
+        if fit is not card.fit:
+            say(f"{folder} ranks by its score, but {fit.notes[-1]}.")
+        return cls(card.model_copy(update={"fit": fit}), parts, folder)
 
     def reading(self, part: str) -> AbstractContextManager[None]:
         return reading(self.place / part, _DAMAGED)
+
+    def _card_text(self) -> str:
+        digests = {
+            f"{part}/{name}": _digest(content)
+            for part, files in self.parts.items()
+            for name, content in files.items()
+        }
+        card = self.card.model_copy(update={"format": FORMAT, "files": digests})
+        return card.model_dump_json(indent=1)
 
     def write(self, folder: Path) -> None:
         """An earlier model there stays until the new one is whole."""
@@ -52,7 +66,7 @@ class Saved:
             folder.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".draft-") as beside:
                 (draft := Path(beside, "new")).mkdir()
-                (draft / _CARD).write_text(self.card.model_dump_json(indent=1), encoding="utf-8")
+                (draft / _CARD).write_text(self._card_text(), encoding="utf-8")
                 for part, files in self.parts.items():
                     (draft / part).mkdir()
                     for name, content in files.items():
@@ -74,17 +88,24 @@ def check_target(folder: Path) -> None:
         raise InputError(f"{folder} holds something other than a model. Choose another --out.")
 
 
-class _OnDisk(Mapping[str, bytes]):
-    """Read when asked for."""
+def _read_part(folder: Path, card: Card) -> Files:
+    """Checked before any library parses them, since some crash on a damaged file."""
+    with reading(folder, _DAMAGED):
+        files = {path.name: _read_file(path) for path in folder.iterdir() if path.is_file()}
+        for path, digest in card.files.items():
+            part, _, name = path.partition("/")
+            if part == folder.name and name not in files:
+                raise ValueError(f"{name} is missing")
+            if part == folder.name and _digest(files[name]) != digest:
+                raise ValueError(f"{name} is not as it was saved")
+    return files
 
-    def __init__(self, folder: Path) -> None:
-        self._paths = {path.name: path for path in folder.iterdir()}
 
-    def __getitem__(self, name: str) -> bytes:
-        return self._paths[name].read_bytes()
+def _read_file(path: Path) -> bytes:
+    """Git on Windows changes the line ends of text files."""
+    content = path.read_bytes()
+    return content.replace(b"\r\n", b"\n") if path.suffix in (".json", ".txt") else content
 
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._paths)
 
-    def __len__(self) -> int:
-        return len(self._paths)
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from pandas.api.types import union_categoricals
 
 from harness.data.entities import past_columns, past_names
@@ -30,16 +31,26 @@ class Past:
         columns = {key: _joined([part.columns[key] for part in parts]) for key in parts[0].columns}
         return cls(events, pd.DataFrame(columns, events.index))
 
-    def extended(self, new: "Past") -> tuple["Past", RowIds]:
-        """With these rows, and the id of each. A row that it holds already is not counted twice."""
+    def rows(self, which: slice | NDArray[np.bool_]) -> "Past":
+        return Past(self.events[which], self.columns[which])
+
+    def described_by(self, details: pd.DataFrame) -> "Past":
+        """With further columns that tell its rows apart."""
+        return Past(self.events.join(details.set_axis(self.events.index)), self.columns)
+
+    def find(self, new: "Past") -> RowIds:
+        """Each new row's position among these, or -1."""
         ids = np.full(len(new.events), -1)
-        if "time" not in self.events or not new.events["time"].min() > self.events["time"].max():
-            ids = pd.Index(self._keys()).get_indexer(pd.Index(new._keys()))
-        if not (unseen := ids < 0).any():
-            return self, ids
-        ids[unseen] = len(self.events) + np.arange(unseen.sum())
-        added = new if unseen.all() else Past(new.events[unseen], new.columns[unseen])
-        return Past.joined([self, added]), ids
+        near = np.arange(len(self.events))
+        if "time" in self.events:
+            times = self.events["time"]
+            near = np.flatnonzero(
+                ~(times < new.events["time"].min()) & ~(times > new.events["time"].max())
+            )
+        if len(near):
+            own = Past(self.events.iloc[near], self.columns.iloc[near])
+            ids = np.append(near, -1)[pd.Index(own._keys()).get_indexer(pd.Index(new._keys()))]
+        return ids
 
     def features(self, task: Task, ids: RowIds) -> Rows:
         """What their accounts did before these rows."""

@@ -20,6 +20,7 @@ from harness.experiment.runner import watch
 from harness.experiment.stream.player import Player
 from harness.experiment.stream.replay import replay
 from harness.experiment.stream.scenario import Batch, Mode, Scenario, Stream
+from harness.experiment.unused import ONE_PROCESS, refuse_unused
 from harness.methods.policy import Policy
 from harness.methods.reader import Reader
 from harness.methods.registry import LEARNERS, parse_method
@@ -48,6 +49,9 @@ def run_stream(request: Request, scenario: Scenario) -> Replayed:
     say("\n".join(bench.describe()))
     test = min((bench.test_part(cell) for cell in cells), key=len)
     streams = [Stream(bench, test, scenario, seed) for seed in range(request.seeds)]
+    period_rows = float(bench.record.weights((1, 1)).sum()) / streams[0].periods
+    if scenario.budget and scenario.budget.reviews(period_rows) < streams[0].weights.max():
+        say(f"A budget of {scenario.budget} is less than one test row stands for in a period.")
     cells = [cell for cell in cells if not bench.entry(cell).problem]
     if not (plays := sum(len(_modes(cell, scenario)) for cell in cells)):
         raise InputError(
@@ -142,6 +146,7 @@ def _completed(request: Request, scenario: Scenario) -> Request:
         name: value for name, value in _DEFAULTS.items() if name not in request.model_fields_set
     }
     request = request.model_copy(update=unset | {"split": "time"})
+    refuse_unused(request, request.method, never=ONE_PROCESS)
     learners = [parse_method(method)[0] for method in request.method]
     if "column" in learners and (scenario.drift != "none" or scenario.inject):
         raise InputError("Made-up rows have no stored score. Leave out column:, or the drift.")
@@ -171,7 +176,7 @@ def _basis(bench: Bench, test: Part, stream: Stream) -> str:
         scenario.inject and f"{scenario.inject:,} more SYNTHETIC frauds in each period",
         scenario.delay and f"labels come {scenario.delay} periods late",
         scenario.labels == "flagged" and "labels for flagged rows only",
-        scenario.budget and f"at most {scenario.budget:,} reviews a period",
+        scenario.budget and f"at most {scenario.budget} reviewed in a period",
         scenario.review_cost and f"reward in money, at {scenario.review_cost:g} a review",
     ]
     return "; ".join(map(str, filter(None, parts))) + "."

@@ -8,10 +8,10 @@ import pandas as pd
 
 from harness.data.history import Floats
 from harness.data.table import Rows
-from harness.experiment.job import Job, all_scores, describe_fit
+from harness.experiment.job import Job, describe_fit
 from harness.experiment.stream.scenario import Mode
 from harness.methods.policy import Feedback, Policy
-from harness.methods.step import Labelled, Learner
+from harness.methods.step import Labelled, Learner, all_scores
 from harness.metrics.decisions import logit, probabilities
 from harness.metrics.rewards import Tariff
 
@@ -64,7 +64,8 @@ class Player:
             validation = _joined([validation, news.take(np.flatnonzero(held))])
         train = _joined([job.train, news.take(np.flatnonzero(~held))])
         context = replace(job.context, validation=validation)
-        self._job = job = replace(job, learner=self._new_learner(), train=train, context=context)
+        learner = self._new_learner()
+        self._job = job = replace(job, learner=learner, train=train, context=context)
         job.learner.fit(*train, context)
         self._fit = describe_fit(job)
         if not validation:  # shots were half fraud, and these rows are not

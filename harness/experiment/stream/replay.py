@@ -12,6 +12,7 @@ from harness.data.history import Floats
 from harness.data.table import Rows
 from harness.experiment.stream.scenario import Batch, Mode, Stream
 from harness.methods.policy import Feedback
+from harness.metrics.budget import Budget
 from harness.metrics.rewards import Tariff
 
 
@@ -53,12 +54,12 @@ def _decisions(
             waiting.append((feedback, facts["amount"][told]))
 
 
-def _reviewed(priorities: Floats, weights: Floats, budget: int | None) -> NDArray[np.bool_]:
+def _reviewed(priorities: Floats, weights: Floats, budget: Budget | None) -> NDArray[np.bool_]:
     """A sampled row uses up the reviews of all the rows that it stands for."""
     flagged = priorities > 0
     if budget:
         order = np.argsort(-priorities, kind="stable")
-        flagged[order[weights[order].cumsum() > budget + 1e-9]] = False
+        flagged[order[weights[order].cumsum() > budget.reviews(weights.sum()) + 1e-9]] = False
     return flagged
 
 

@@ -1,5 +1,6 @@
 """What happens in a stream: which rows come in each period, and how the fraud changes."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -14,6 +15,7 @@ from harness.data.table import Rows
 from harness.experiment.bench import Bench
 from harness.experiment.request import Listed
 from harness.files import Strict
+from harness.metrics.budget import BudgetOption
 from harness.metrics.rewards import Tariff
 from harness.prompts.selection import Neighbours
 
@@ -32,9 +34,15 @@ class Scenario(Strict):
     inject: int = Field(default=0, ge=0, le=1_000_000)  # frauds in each period
     delay: int = Field(default=0, ge=0)  # periods that a label takes, after its own has ended
     labels: Literal["all", "flagged"] = "all"
-    budget: int | None = Field(default=None, ge=1)  # reviews in each period
+    budget: BudgetOption | None = None  # for each period
     refit_every: int = Field(default=5, ge=1)
     review_cost: float | None = Field(default=None, gt=0)
+
+    def unused(self) -> Iterator[tuple[str, str]]:
+        if self.drift == "none":
+            yield "drift_at", "no --drift is named"
+        if "refit" not in self.mode:
+            yield "refit_every", "it is for --mode refit"
 
 
 @dataclass(frozen=True)

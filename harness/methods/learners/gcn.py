@@ -16,7 +16,7 @@ from harness.data.task import Task
 from harness.methods.links import SAMPLED, Graph, LinkSettings, Space
 from harness.methods.policy import Feedback, Policy, PolicySettings, transactions
 from harness.methods.step import Context, Labelled, Learner, Scores
-from harness.metrics.decisions import calibrate
+from harness.metrics.calibration import calibrate
 from harness.store.state import State
 
 if TYPE_CHECKING:
@@ -51,6 +51,7 @@ class GcnDqnSettings(GcnSettings, PolicySettings):
 class Gcn(Learner):
     Settings = GcnSettings
     settings: GcnSettings
+    cross_fits = False
     kept: ClassVar[tuple[str, ...]] = ("observe", "space")
 
     def needs_history(self) -> bool:
@@ -148,6 +149,7 @@ class Gcn(Learner):
 
 class GcnDqn(Policy, Gcn):
     Settings = GcnDqnSettings
+    version = 2
     settings: GcnDqnSettings
     kept = (*Gcn.kept, "grouping", "centre", "offset", "dials")
 

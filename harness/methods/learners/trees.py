@@ -3,6 +3,7 @@
 With their own defaults LightGBM cannot split fewer than 40 rows, nor XGBoost fewer than 8.
 """
 
+import re
 from abc import abstractmethod
 from collections.abc import Iterator
 from importlib import import_module
@@ -101,7 +102,8 @@ class RandomForest(Trees):
         from sklearn.ensemble import RandomForestClassifier
 
         legitimate = np.flatnonzero(labels == 0)
-        if stopping and len(legitimate) > _MOST_FOREST_ROWS:  # calibration undoes the sampling
+        # Calibration undoes the sampling.
+        if self.settings.defaults == "scaled" and len(legitimate) > _MOST_FOREST_ROWS:
             random = np.random.default_rng(parameters["random_state"])
             kept = labels == 1
             kept[random.choice(legitimate, _MOST_FOREST_ROWS, replace=False)] = True
@@ -124,6 +126,7 @@ class RandomForest(Trees):
 class XGBoost(Trees):
     Settings = BoostingSettings
     module = distribution = "xgboost"
+    stops_early = True
 
     def scaled(self, rows: int, *, stops_early: bool) -> dict[str, Any]:
         shared = {"learning_rate": 0.1, "n_estimators": _MOST_ROUNDS if stops_early else 100}
@@ -147,6 +150,10 @@ class XGBoost(Trees):
     def log_odds(self, matrix: Matrix) -> Any:
         return self.model.predict(matrix, output_margin=True)
 
+    def early_stopping(self) -> dict[str, int]:
+        best = self.model.get_booster().attr("best_iteration")
+        return {} if best is None else {"n_estimators": int(best) + 1}
+
     def save(self, context: Context) -> State:
         return {"model": Blob("json", bytes(self.model.get_booster().save_raw("json")))}
 
@@ -160,6 +167,7 @@ class XGBoost(Trees):
 class LightGbm(Trees):
     Settings = LightGbmSettings
     module = distribution = "lightgbm"
+    stops_early = True
 
     def scaled(self, rows: int, *, stops_early: bool) -> dict[str, Any]:
         # Without an L2 term, a leaf of rare frauds takes a huge step and the model never recovers.
@@ -194,13 +202,29 @@ class LightGbm(Trees):
     def log_odds(self, matrix: Matrix) -> Any:
         return self.model.predict(matrix, raw_score=True, num_threads=_threads(matrix))
 
+    def early_stopping(self) -> dict[str, int]:
+        return {"n_estimators": best} if (best := self.model.best_iteration) else {}
+
     def save(self, context: Context) -> State:
         return {"model": Blob("txt", self.model.model_to_string().encode())}
 
     def load(self, state: State, context: Context) -> None:
         import lightgbm
 
-        self.model = lightgbm.Booster(model_str=state["model"].content.decode())
+        self.model = lightgbm.Booster(model_str=_whole_booster(state["model"].content.decode()))
+
+
+def _whole_booster(text: str) -> str:
+    """LightGBM jumps to each tree by the sizes in its header, and crashes if they are wrong."""
+    sizes = re.search(r"(?m)^tree_sizes=([\d ]*)\n\n", text)
+    at = sizes.end() if sizes else 0
+    for number, size in enumerate(sizes[1].split() if sizes else []):
+        if not text.startswith(f"Tree={number}\n", at):
+            raise ValueError(f"tree {number} is missing")
+        at += int(size)
+    if not text.startswith("end of trees", at) or "end of parameters" not in text:
+        raise ValueError("its trees are not whole")
+    return text
 
 
 def _threads(matrix: Matrix) -> int:

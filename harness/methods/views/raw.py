@@ -101,6 +101,7 @@ class Raw(View):
     Settings = RawSettings
     settings: RawSettings
     version = 2
+    uses_labels = False
     kept = ("encoding",)
 
     def needs_history(self) -> bool:
