@@ -15,6 +15,7 @@ from transformers import AutoModelForCausalLM, LlamaConfig
 from benchmarks.measuring import print_header, print_row
 from benchmarks.timing import needed_flops, peak_flops, timed
 from harness.engines.base import Prompt
+from harness.engines.devices import best_dtype
 from harness.engines.local import LocalEngine
 
 ROW_TOKENS = 23  # a Markdown row of PaySim, with Llama 3's tokenizer
@@ -61,6 +62,11 @@ def plain_scores(model, prompts):
     return np.array([float(row[16] - row[15]) for row in logits])
 
 
+def half_dtype(device):
+    """GPUs older than Ampere lack bfloat16."""
+    return torch.float16 if best_dtype(device) == "float16" else torch.bfloat16
+
+
 def report(name, found, expected, tolerance):
     error = np.abs(found - expected).max()
     print(f"{name}: largest error {error:.2g}, {'ok' if error < tolerance else 'FAILED'}")
@@ -89,14 +95,15 @@ def main():
     config, device = make_config(arguments.layers), arguments.device
     prompts, passed = make_prompts(8, shots=16), []
     expected = plain_scores(make_model(config, device, torch.float32), prompts)
-    for dtype, tolerance in ((torch.float32, 1e-3), (torch.bfloat16, 0.15)):
+    half = half_dtype(device)
+    for dtype, tolerance in ((torch.float32, 1e-3), (half, 0.15)):
         engine = LocalEngine(partial(make_model, config, device, dtype))
         passed.append("packed rows)" in engine.description)
         found, _ = timed(engine, prompts)
         passed.append(report(f"{dtype}, {engine.description}", found, expected, tolerance))
 
-    peak = peak_flops(torch.bfloat16, device)
-    print(f"\nbfloat16 products peak at {peak / 1e12:.2f} TFLOP/s\n")
+    peak = peak_flops(half, device)
+    print(f"\n{half} products peak at {peak / 1e12:.2f} TFLOP/s\n")
     print_header("shots", "rows a second", "of peak")
     for shots in (0, 16, 64, 256):
         _, seconds = timed(engine, prompts := make_prompts(arguments.rows, shots))

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import multiprocessing
 import os
 import signal
 import sys
@@ -29,6 +30,12 @@ class Helper:
             {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e18"} | (environment or {}),
         )
         self._pool: Any = None
+        self._latest: Future[Any] | None = None
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether the process has started and has no call left to answer."""
+        return self._pool is not None and self._latest is not None and self._latest.done()
 
     def submit(self, function: Callable[..., Result], *arguments: Any) -> Future[Result]:
         import loky
@@ -38,6 +45,7 @@ class Helper:
                 1, initializer=_serve, initargs=(os.getpid(),), env=self._environment
             )
         future: Future[Result] = self._pool.submit(function, *arguments)
+        self._latest = future
         return future
 
     def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
@@ -119,6 +127,8 @@ def _call_kept(method: str, *arguments: Any) -> Any:
 
 def _serve(parent: int) -> None:
     collect_less()
+    # A process that a library starts here inherits the start method, and would not know loky's.
+    multiprocessing.set_start_method("spawn", force=True)
     os.dup2(2, 1)  # standard output is for results
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent handles Ctrl-C, and ends this one
     threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()

@@ -1,6 +1,6 @@
 description: Two days of European card payments, as 28 anonymous components and the amount
 source:
-  kaggle: mlg-ulb/creditcardfraud
+  kaggle: mlg-ulb/creditcardfraud/versions/3
   files: [creditcard.csv]
   credit: ULB Machine Learning Group; DbCL 1.0
 label: Class

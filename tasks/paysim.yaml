@@ -1,6 +1,6 @@
 description: Mobile-money transactions from the PaySim simulator
 source:
-  kaggle: ealaxi/paysim1
+  kaggle: ealaxi/paysim1/versions/2
   files: [PS_20174392719_1491204439457_log.csv]
   credit: Lopez-Rojas, Elmir and Axelsson; CC BY-SA 4.0
 label: isFraud

@@ -1,6 +1,6 @@
 description: Card payments in the United States from the Sparkov generator
 source:
-  kaggle: kartik2112/fraud-detection
+  kaggle: kartik2112/fraud-detection/versions/1
   files: [fraudTest.csv]
   credit: Kartik Shenoy, with the Sparkov generator; CC0
 label: is_fraud

@@ -231,6 +231,18 @@ def test_a_ray_cluster_gives_the_local_scores_although_a_node_is_killed(
 
 
 @pytest.mark.ray
+def test_another_version_of_ray_is_named(cluster, monkeypatch):
+    import ray
+
+    made, _ = cluster
+    theirs = ray.__version__
+    monkeypatch.setattr(ray, "__version__", "2.0.0")
+    with pytest.raises(InputError, match=f"runs Ray {theirs} on Python .*this machine Ray 2.0.0"):
+        harness.run("simulated", method="lightgbm", ray=made.address)
+    assert not ray.is_initialized()
+
+
+@pytest.mark.ray
 def test_no_cluster_is_a_message_and_none_is_started(monkeypatch):
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     pytest.importorskip("ray")

@@ -1,6 +1,7 @@
 """Both vLLM backends against our engine. scripts/vllm-cpu runs these where there is no GPU."""
 
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -14,10 +15,11 @@ import pandas as pd
 import psutil
 import pytest
 import urllib3
-from support import HARNESS, SMALL, bench, real_data, scores
+from support import HARNESS, SMALL, bench, random_model, real_data, scores
 
 import harness
 from harness.engines import backends
+from harness.engines.vllm import VllmEngine
 from harness.experiment.grid import only_cell
 from harness.experiment.job import through_views
 
@@ -75,6 +77,47 @@ def test_offline_engine(options, ours):
     assert_same(scores(backend="vllm", dtype="float32", engine=ENGINE, **options), ours)
     left = set(psutil.Process().children(recursive=True)) - before
     assert all("resource_tracker" in " ".join(child.cmdline()) for child in left)
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_the_mp_executor_starts_scores_and_leaves_nothing_behind(workers, tiny, monkeypatch):
+    shutil.copytree(tiny, "model")
+    random_model("llama", vocab_size=49152, head_dim=64).save_pretrained("model")  # for two ranks
+    options = {"method": "llm", "model": "model", "template": "list", "shots": 2, "test_rows": 8}
+    options["dtype"] = "float32"
+    expected = scores(backend="transformers", out="ours", **options)
+
+    monkeypatch.setenv("VLLM_CPU_OMP_THREADS_BIND", "|".join(map(str, range(workers))))
+    monkeypatch.setenv("VLLM_CPU_KVCACHE_SPACE", "1")
+    executor = {"distributed_executor_backend": "mp", "tensor_parallel_size": workers}
+    shared_memory = set(Path("/dev/shm").iterdir())
+    before = set(psutil.Process().children(recursive=True))
+    seen, close = {}, VllmEngine.close
+
+    def look_and_close(engine):
+        started = set(psutil.Process().children(recursive=True)) - before
+        sockets = [own for child in started for own in child.net_connections("tcp")]
+        seen["workers"] = [child for child in started if "Worker" in child.name()]
+        seen["addresses"] = {own.laddr.ip for own in sockets if own.status == "LISTEN"}
+        close(engine)
+
+    monkeypatch.setattr(VllmEngine, "close", look_and_close)
+    found = scores(backend="vllm", engine=ENGINE | executor, out="mp", **options)
+    np.testing.assert_allclose(found["score"], expected["score"], atol=1e-3)
+    assert len(seen["workers"]) == workers
+    assert seen["addresses"] <= {"127.0.0.1"}
+    assert not any(worker.is_running() for worker in seen["workers"])
+    left = set(Path("/dev/shm").iterdir()) - shared_memory
+    assert not [path for path in left if not path.name.startswith("sem.")]
+
+
+def test_a_value_that_vllm_refuses_is_not_stored(tiny):
+    secret = "hf_" + "Zq7vLm29XcRt" * 6  # long enough for pydantic to shorten it
+    options = {"method": "llm", "model": tiny, "template": "list", "shots": 0, "seeds": 1}
+    engine = {"hf_token": secret, "kv_cache_dtype_skip_layers": secret}
+    table = harness.run("simulated", backend="vllm", engine=engine, out="run", **options)
+    assert "vLLM did not start" in table["note"][0] and "[hidden]" in table["note"][0]
+    assert secret[3:11] not in Path("run/run.json").read_text()
 
 
 def test_the_default_backend_is_vllm_only_with_cuda_and_a_known_model(monkeypatch):

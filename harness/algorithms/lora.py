@@ -7,13 +7,20 @@ import torch
 from torch import Tensor
 
 from harness.engines.base import Ids, Prompt
+from harness.engines.memory import is_offloaded, is_out_of_memory
 from harness.engines.packed import check_config
 from harness.engines.trie import Trie
+from harness.errors import CellError, first_line
 
 
 def with_adapters(model: Any, rank: int, alpha: int) -> Any:
     from peft import LoraConfig, get_peft_model
 
+    if is_offloaded(model):  # adapters would have no weights to learn or to merge into
+        raise CellError(
+            "The GPU has too little memory for the model's weights, and tuning needs them all"
+            " there. Use a smaller model, or more GPUs."
+        )
     return get_peft_model(model, LoraConfig(r=rank, lora_alpha=alpha, target_modules="all-linear"))
 
 
@@ -21,10 +28,11 @@ class LabelOdds:
     """A batch runs as one trie, so the template's intro is paid for once and nothing is padding."""
 
     def __init__(self, model: Any, sample: Sequence[Prompt]) -> None:
-        self.model, self.packs = model, False
+        self.model = model
         if model.device.type == "cpu":  # the fused kernel's backward pass is slow on short rows
             model.set_attn_implementation("eager")
-        self.packs = self._packing_matches(sample)
+        self.obstacle = self._obstacle_to_packing(sample)
+        self.packs = self.obstacle is None
 
     def __call__(self, prompts: Sequence[Prompt]) -> Tensor:
         reads = [(at, p.prefix, read) for at, p in enumerate(prompts) for read in p.reads()]
@@ -55,18 +63,23 @@ class LabelOdds:
             input_ids=tokens[None],
             position_ids=depths[None],
             attention_mask=mask.masked_fill_(hidden, -torch.inf)[None, None],
-            logits_to_keep=torch.tensor([trie.last_node[ids] for ids in contexts], device=device),
+            # A list, since a tensor would go to the first GPU and index states on the last.
+            logits_to_keep=[trie.last_node[ids] for ids in contexts],
             use_cache=False,
         ).logits[0]
         return logits.float().log_softmax(-1)
 
     @torch.no_grad()
-    def _packing_matches(self, sample: Sequence[Prompt]) -> bool:
+    def _obstacle_to_packing(self, sample: Sequence[Prompt]) -> str | None:
+        """Why each row needs a forward pass of its own, if it does."""
         contexts = [prompt.ids for prompt in sample]
         expected = self._log_probs(contexts, False)
         try:
             check_config(self.model.config.get_text_config())
             difference = (self._log_probs(contexts, True) - expected).std(-1) / expected.std(-1)
-        except Exception:  # a model that was not written for this can raise anything
-            return False
-        return bool(difference.max() < (1e-3 if self.model.dtype == torch.float32 else 0.1))
+        except Exception as error:  # a model that was not written for this can raise anything
+            if is_out_of_memory(error):
+                raise
+            return first_line(error) or type(error).__name__
+        matches = difference.max() < (1e-3 if self.model.dtype == torch.float32 else 0.1)
+        return None if matches else "packed rows did not match the model's own forward pass"

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from harness.engines import onednn
 from harness.engines.base import Ids
+from harness.engines.memory import free_memory, is_out_of_memory
 from harness.engines.streams import count_streams, run_in_streams
 
 _CPU_TOKENS = 768
@@ -90,13 +91,30 @@ class FrozenEncoder:
 
     def batches(self, rows: Sequence[Ids]) -> Iterator[tuple[list[int], Encoded]]:
         """Longest first, so that little is padding and the streams finish together."""
-        order, planned = sorted(range(len(rows)), key=lambda at: -len(rows[at])), []
+        queue = sorted(range(len(rows)), key=lambda at: -len(rows[at]))
+        while queue:
+            planned = self._plan(queue, rows)
+            batches = [[rows[at] for at in places] for places in planned]
+            done = 0
+            try:
+                results = run_in_streams(self.encode, batches, self.streams)
+                for places, encoded in zip(planned, results, strict=True):
+                    yield places, encoded
+                    done += len(places)
+            except RuntimeError as error:
+                if not is_out_of_memory(error) or self.tokens <= len(rows[queue[done]]):
+                    raise
+                self.tokens //= 2
+            if queue := queue[done:]:  # out here, the traceback no longer holds the tensors
+                free_memory()
+
+    def _plan(self, queue: list[int], rows: Sequence[Ids]) -> list[list[int]]:
+        planned = []
         start = 0
-        while start < len(order):
-            planned.append(order[start : start + max(1, self.tokens // len(rows[order[start]]))])
+        while start < len(queue):
+            planned.append(queue[start : start + max(1, self.tokens // len(rows[queue[start]]))])
             start += len(planned[-1])
-        done = run_in_streams(lambda b: self.encode([rows[at] for at in b]), planned, self.streams)
-        yield from zip(planned, done, strict=True)
+        return planned
 
     def log_odds(self, rows: Sequence[Ids]) -> NDArray[np.float64]:
         scores = np.empty(len(rows))

@@ -10,6 +10,7 @@ import safetensors.torch
 import torch
 from accelerate import Accelerator
 from accelerate.state import AcceleratorState
+from accelerate.utils import GradScalerKwargs
 from numpy.typing import NDArray
 from sklearn.metrics import average_precision_score, fbeta_score
 from torch import Tensor, nn
@@ -24,6 +25,7 @@ Weights = dict[str, Tensor]
 
 _WARM_UP = 0.1
 _PRECISION = {"float32": "no", "bfloat16": "bf16", "float16": "fp16"}
+_FIRST_LOSS_SCALE = 1024.0  # float16 skips steps until its scale fits, and a fine-tune has few
 _CHECKPOINT_BYTES_A_SECOND = 50e6  # of tuning; shorter work is cheaper to redo than to save
 
 
@@ -44,6 +46,7 @@ class Lesson:
     validation: tuple[Callable[[], NDArray[Any]], Labels] | None  # scoring, and the right answers
     faster: frozenset[str] = frozenset()  # new layers, which learn at 20 times the rate
     streams: int = 1  # 2 runs a step's halves side by side; their sum is the same in either order
+    notes: tuple[str, ...] = ()  # for the cell's line in the table
 
 
 def parse_weights(content: bytes) -> Weights:
@@ -68,11 +71,14 @@ class Tuner:
         self.lesson, self.schedule, self.seed = lesson, schedule, seed
         self.epochs, self.steps = schedule.extent(lesson.labels, bool(lesson.validation))
         self.trained = {n: p for n, p in lesson.network.named_parameters() if p.requires_grad}
-        self.device = next(iter(self.trained.values())).device
+        device = next(iter(self.trained.values())).device
         # accelerate keeps one precision for the process, and a run may compare several.
         AcceleratorState._reset_state(reset_partial_state=True)
         self.accelerator = Accelerator(
-            mixed_precision=_PRECISION[dtype], cpu=self.device.type == "cpu", device_placement=False
+            mixed_precision=_PRECISION[dtype],
+            cpu=device.type == "cpu",
+            device_placement=False,
+            kwargs_handlers=[GradScalerKwargs(init_scale=_FIRST_LOSS_SCALE)],
         )
         groups = [
             {
@@ -133,11 +139,11 @@ class Tuner:
 
         def learn(groups: list[Places]) -> float:
             labels = lesson.labels[np.concatenate(groups)]
-            truth, weight = torch.tensor(
-                np.array([labels, weights[labels]], np.float32), device=self.device
-            )
             with self.accelerator.autocast():
                 log_odds = lesson.log_odds(groups)
+            truth, weight = torch.tensor(
+                np.array([labels, weights[labels]], np.float32), device=log_odds.device
+            )
             loss = (losses(log_odds.float(), truth, self.schedule) * weight).sum()
             self.accelerator.backward(loss)
             return float(loss.item())
@@ -172,6 +178,9 @@ class Tuner:
     def _state(self) -> Weights:
         state = {"history": torch.tensor(self.history, dtype=torch.float64)}
         state["seconds"] = torch.tensor(self.seconds)
+        if scaler := self.accelerator.scaler:
+            scaling = scaler.state_dict()
+            state["loss_scale"] = torch.tensor([scaling["scale"], scaling["_growth_tracker"]])
         state |= {f"best/{name}": weight for name, weight in self.best.items()}
         for name, parameter in self.trained.items():
             parts = {"weight": parameter.detach(), **self.optimizer.state[parameter]}
@@ -181,6 +190,12 @@ class Tuner:
     def _restore(self, state: Weights) -> None:
         self.history = state.pop("history").tolist()
         self.earlier_seconds = state.pop("seconds").item()
+        scaling = state.pop("loss_scale", None)
+        if (scaler := self.accelerator.scaler) and scaling is not None:
+            scale, steps = scaling.tolist()
+            scaler.load_state_dict(
+                scaler.state_dict() | {"scale": scale, "_growth_tracker": int(steps)}
+            )
         for key, value in state.items():
             part, _, name = key.partition("/")
             if part == "best":
@@ -188,4 +203,5 @@ class Tuner:
             elif part == "weight":
                 self.trained[name].data.copy_(value)
             else:
-                self.optimizer.state[self.trained[name]][part] = value.to(self.device, copy=True)
+                parameter = self.trained[name]
+                self.optimizer.state[parameter][part] = value.to(parameter.device, copy=True)

@@ -1,6 +1,7 @@
 """A task's table, from a file, a folder, Kaggle, the data hub or the simulator."""
 
 import contextlib
+import logging
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -55,6 +56,8 @@ def _from_kaggle(source: Source) -> list[Path]:
     import kagglehub
 
     if source.competition:
+        if downloaded := _in_kaggle_cache(source):  # it has no version to pin
+            return downloaded
         download, handle = kagglehub.competition_download, source.competition
         page = f"https://www.kaggle.com/competitions/{handle}/data (join the competition first)"
     else:
@@ -64,10 +67,39 @@ def _from_kaggle(source: Source) -> list[Path]:
         with contextlib.redirect_stdout(sys.stderr):  # standard output is for results
             return [Path(download(handle, path=name)) for name in source.files]
     except Exception as error:  # kagglehub's failures share no base class
+        if downloaded := _in_kaggle_cache(source):
+            logging.getLogger(__name__).warning(
+                "Kaggle did not say which version of %s is the latest. Using the copy in %s.",
+                handle,
+                downloaded[0].parent,
+            )
+            return downloaded
         raise InputError(
             f"Could not download {handle} from Kaggle ({first_line(error)}). Get"
             f" {' and '.join(source.files)} from {page} and name your copy with --data."
         ) from None
+
+
+def _in_kaggle_cache(source: Source) -> list[Path]:
+    """The files of the newest whole download, of a source that names no version."""
+    from kagglehub.cache import Cache
+    from kagglehub.handle import CompetitionHandle, DatasetHandle
+
+    cache = Cache()
+    if source.competition:
+        handles = [CompetitionHandle(source.competition)]
+    elif str(source.kaggle).count("/") == 1:
+        dataset = DatasetHandle(*str(source.kaggle).split("/"))
+        folders = Path(cache.get_path(dataset)).glob("versions/*")
+        versions = [int(folder.name) for folder in folders if folder.name.isdecimal()]
+        handles = [dataset.with_version(version) for version in sorted(versions, reverse=True)]
+    else:
+        return []
+    for handle in handles:
+        paths = [cache.load_from_cache(handle, name) for name in source.files]
+        if all(paths):
+            return [Path(path) for path in paths]
+    return []
 
 
 def _from_hub(source: Source) -> pd.DataFrame:

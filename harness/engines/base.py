@@ -52,6 +52,7 @@ class Scored(NamedTuple):
 
 class Engine(Protocol):
     description: str
+    alive: bool  # false once it can score no more
 
     def score(self, prompts: Sequence[Prompt]) -> Iterator[Scored]:
         """Yield each batch as it finishes, so that the caller can store it."""

@@ -5,6 +5,8 @@ from torch import Tensor
 
 Attended = tuple[Tensor, Tensor]  # (batch, heads, queries, width) and (batch, heads, queries)
 
+_SCORES_AT_ONCE = 1 << 24  # 64 MB, where all of a long prefix's scores would take gigabytes
+
 
 def attend(
     query: Tensor,
@@ -54,12 +56,21 @@ def portable_attention(
     query: Tensor, key: Tensor, value: Tensor, scale: float, bias: Tensor | None, causal: bool
 ) -> Attended:
     """For Apple GPUs and other devices, whose fused kernels keep the log-sum-exp to themselves."""
-    scores = (query.float() * scale) @ key.float().mT
-    if causal:
-        bias = torch.full(scores.shape[-2:], -torch.inf, device=scores.device).triu(1)
-    if bias is not None:
-        scores += bias
-    return scores.softmax(-1) @ value.float(), scores.logsumexp(-1)
+    batch, heads, queries, _ = query.shape
+    keys = key.float().mT
+    values = value.float()
+    step = max(1, _SCORES_AT_ONCE // (batch * heads * key.shape[2]))
+    outputs, totals = [], []
+    for start in range(0, queries, step):
+        block = slice(start, start + step)
+        scores = (query[:, :, block].float() * scale) @ keys
+        if causal:
+            scores += scores.new_full(scores.shape[-2:], -torch.inf).triu(start + 1)
+        elif bias is not None:
+            scores += bias[:, :, block]
+        outputs.append(scores.softmax(-1) @ values)
+        totals.append(scores.logsumexp(-1))
+    return torch.cat(outputs, 2), torch.cat(totals, 2)
 
 
 def _has_flash(device: torch.device) -> bool:

@@ -1,6 +1,5 @@
 """The transformers backend: picks the forward pass, plans batches and survives a full GPU."""
 
-import gc
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 from typing import Any, TypeVar
@@ -12,6 +11,14 @@ from numpy.typing import NDArray
 from harness.engines import onednn
 from harness.engines.attention import UnsupportedModelError
 from harness.engines.base import Prompt, Scored, distinct, scored
+from harness.engines.devices import best_dtype
+from harness.engines.memory import (
+    devices_of,
+    free_memory,
+    is_offloaded,
+    is_out_of_memory,
+    needing_memory,
+)
 from harness.engines.packed import PackedForward, check_config
 from harness.engines.plain import PlainForward
 from harness.engines.streams import run_in_streams
@@ -30,21 +37,13 @@ class LocalEngine:
 
     def __init__(self, load: Callable[[], Any], *, batch_tokens: int | None = None) -> None:
         onednn.keep_freed_memory()
-        model = load().eval()
-        packed, changed, path = None, False, "shared prefix, packed rows"
-        try:
-            check_config(model.config.get_text_config())
-            changed = True
-            packed = _checked_fast_path(model)
-        except UnsupportedModelError as reason:
-            path = f"plain forward, because {reason}"
-        if changed and not packed:  # the attempt replaced some of its layers
-            del model
-            _free_memory()
-            model = load().eval()
-        self.forward: PackedForward | PlainForward = packed or PlainForward(model)
-        self.description = f"transformers on {model.device.type} ({path})"
-        self.batch_tokens = batch_tokens or _batch_tokens(model)
+        with needing_memory("to load the model", "Use a smaller model, or --engine device=cpu."):
+            model, self.forward, path = _choose_forward(load)
+        device = self.forward.device
+        self.alive = True
+        self.description = f"transformers on {device.type} ({path})"
+        self.batch_tokens = batch_tokens or _batch_tokens(model, device)
+        self._dtype = model.dtype
 
     def score(self, prompts: Sequence[Prompt]) -> Iterator[Scored]:
         """A batch depends only on the prompts from its first one on.
@@ -83,16 +82,23 @@ class LocalEngine:
                 for batch, result in zip(batches, results, strict=True):
                     yield batch, result
                     queue = queue[len(batch) :]
-            except torch.OutOfMemoryError:
+            except RuntimeError as error:
+                if not is_out_of_memory(error):
+                    raise
                 if self.batch_tokens <= _FEWEST_TOKENS:
                     self.batch_tokens = before  # the prompt is at fault, and later cells are not
-                    raise CellError(
-                        f"The device has no memory for a prompt of {queue[0].positions:,} tokens."
-                        " Use fewer shots, a smaller model or --dtype bfloat16."
-                    ) from None
+                    raise CellError(self._no_memory_for(queue[0])) from None
                 self.batch_tokens //= 2
             if queue:  # out here, where the traceback no longer holds the batch's tensors
-                _free_memory()
+                free_memory()
+
+    def _no_memory_for(self, prompt: Prompt) -> str:
+        ways = "fewer shots or a smaller model"
+        if self._dtype == torch.float32:
+            native = best_dtype(str(self.forward.device))
+            half = "bfloat16" if native == "float32" else native
+            ways = f"fewer shots, a smaller model or --dtype {half}"
+        return f"The device has no memory for a prompt of {prompt.positions:,} tokens. Use {ways}."
 
     @torch.inference_mode()
     def _log_probs(self, batch: list[Prompt]) -> list[float]:
@@ -119,8 +125,31 @@ class LocalEngine:
         return batches
 
     def close(self) -> None:
+        self.alive = False
         del self.forward
-        _free_memory()
+        free_memory()
+
+
+def _choose_forward(load: Callable[[], Any]) -> tuple[Any, PackedForward | PlainForward, str]:
+    """The model, the fastest forward pass that is exact for it, and that pass in words."""
+    model = load().eval()
+    changed = False
+    try:
+        if is_offloaded(model):
+            raise UnsupportedModelError(
+                "the GPU has too little memory for its weights, so every batch fetches some from"
+                " the CPU's memory or the disk; a smaller model or more GPUs would be far faster"
+            )
+        check_config(model.config.get_text_config())
+        changed = True
+        return model, _checked_fast_path(model), "shared prefix, packed rows"
+    except UnsupportedModelError as reason:
+        path = f"plain forward, because {reason}"
+    if changed:  # the attempt replaced some of its layers
+        del model
+        free_memory()
+        model = load().eval()
+    return model, PlainForward(model), path
 
 
 @torch.inference_mode()
@@ -135,14 +164,17 @@ def _checked_fast_path(model: Any) -> PackedForward:
     plain, head_inputs = PlainForward(model), []
     head = model.get_output_embeddings()
     with head.register_forward_pre_hook(lambda _, inputs: head_inputs.append(inputs[0][:, -1])):
-        expected = plain.logits([prefix + context for context in contexts], 1)[:, 0]
-    if not torch.allclose(head(head_inputs[0]).float(), expected, atol=1e-3):
+        # On several GPUs, the model's logits come back to the first and its head is on the last.
+        expected = plain.logits([prefix + context for context in contexts], 1)[:, 0].cpu()
+    if not torch.allclose(head(head_inputs[0]).float().cpu(), expected, atol=1e-3):
         raise UnsupportedModelError("its head scales or caps the logits")
     try:
         packed = PackedForward(model)
         packed.prepare(prefix)
-        found = head(packed.states(contexts))
+        found = head(packed.states(contexts)).cpu()
     except Exception as error:  # a model that was not written for this can raise anything
+        if is_out_of_memory(error):
+            raise
         raise UnsupportedModelError(first_line(error)) from error
     difference = (found - expected).std(-1) / expected.std(-1)
     if not difference.max() < (0.2 if half else 1e-3):
@@ -150,12 +182,12 @@ def _checked_fast_path(model: Any) -> PackedForward:
     return packed
 
 
-def _batch_tokens(model: Any) -> int:
-    if model.device.type == "cpu":
+def _batch_tokens(model: Any, device: torch.device) -> int:
+    if device.type == "cpu":
         return _CPU_TOKENS
-    if model.device.type != "cuda":
+    if device.type != "cuda":
         return _SMALL_GPU_TOKENS
-    free, _ = torch.cuda.mem_get_info(model.device)
+    free = min(torch.cuda.mem_get_info(gpu)[0] for gpu in devices_of(model) if gpu.type == "cuda")
     return tokens_that_fit(model.config.get_text_config(), free)
 
 
@@ -165,11 +197,3 @@ def tokens_that_fit(config: Any, free_bytes: int) -> int:
     bytes_per_token = 4 * (4 * widest + 16 * config.hidden_size)
     tokens = max(64, min(_GPU_TOKENS, free_bytes // 2 // bytes_per_token))
     return 1 << (int(tokens).bit_length() - 1)
-
-
-def _free_memory() -> None:
-    gc.collect()
-    if torch.cuda.is_available():
-        torch.cuda.empty_cache()
-    elif torch.backends.mps.is_available():
-        torch.mps.empty_cache()

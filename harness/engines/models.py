@@ -4,14 +4,20 @@ import hashlib
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from harness.engines.devices import check_device
+from harness.engines.memory import free_memory
+from harness.engines.options import redacted
 from harness.errors import InputError, first_line
 
 _MODEL_FILES = {".bin", ".jinja", ".json", ".model", ".safetensors", ".txt"}
+_OVERFLOW_IN_FLOAT16 = {"gemma2", "gemma3", "gemma3_text", "glm4"}  # vLLM refuses these in it
+_WEIGHTS_SHARE = 0.8  # of a GPU's free memory; the rest is for the prefix and the batches
 
 
 @dataclass(frozen=True)
@@ -66,12 +72,36 @@ def load_tokenizer(model: Model) -> Any:
     return _load("AutoTokenizer", model)
 
 
+def overflows_in_float16(model: Model) -> bool:
+    return _load("AutoConfig", model).model_type in _OVERFLOW_IN_FLOAT16
+
+
 def load_weights(model: Model, dtype: str, device: str) -> Any:
-    placement = "auto" if device == "cuda" else {"": device}
+    check_device(device)
+    free_memory()  # the last model may be garbage that still fills the device
+    placement = _placement(model, dtype) if device == "cuda" else {"": device}
     return _load_whole("AutoModelForCausalLM", model, dtype=dtype, device_map=placement)
 
 
+def _placement(model: Model, dtype: str) -> dict[str, str] | str:
+    """The first GPU that holds the whole model, since GPUs that share one only take turns."""
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    with torch.device("meta"):
+        empty = AutoModelForCausalLM.from_config(
+            deepcopy(load_config(model)), trust_remote_code=model.trusted
+        )
+    size = empty.num_parameters() * getattr(torch, dtype).itemsize
+    for gpu in range(torch.cuda.device_count()):
+        free, _ = torch.cuda.mem_get_info(gpu)
+        if size < _WEIGHTS_SHARE * free:
+            return {"": f"cuda:{gpu}"}
+    return "auto"
+
+
 def load_encoder(model: Model, device: str) -> Any:
+    check_device(device)
     return _load_whole("AutoModel", model, dtype="float32", device_map={"": device})
 
 
@@ -141,7 +171,11 @@ def _explained(name: str) -> Iterator[None]:
                 f"{name} brings code of its own. Read it; if you trust it, add"
                 " --engine trust_remote_code=true."
             ) from None
+        if re.search("offloaded to|on the CPU or the disk|CPU or disk device", str(error)):
+            raise InputError(
+                f"The GPU has too little memory for {name}. Use a smaller model, or more GPUs."
+            ) from None
         raise InputError(
-            f"Cannot load the model {name}: {first_line(error)} A model is a"
+            f"Cannot load the model {name}: {redacted(first_line(error), {})} A model is a"
             " folder or a hub id; for a private or gated one, log in with `hf auth login`."
         ) from None

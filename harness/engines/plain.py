@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from itertools import groupby, pairwise
 from typing import Any
 
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from harness.engines.base import Ids, Prompt
+from harness.engines.memory import devices_of, is_offloaded
 
 _VOCABULARY_AT_ONCE = 8192
 
@@ -33,6 +35,16 @@ class Float32Head(nn.Module):
         return logits if self.bias is None else logits + self.bias[tokens]
 
 
+def _with_weights(layer: nn.Module) -> AbstractContextManager[Any]:
+    """An offloaded layer has its weights only inside this context, in the CPU's memory."""
+    if not is_offloaded(layer):
+        return nullcontext()
+    from accelerate.utils import align_module_device
+
+    context: AbstractContextManager[Any] = align_module_device(layer, "cpu")
+    return context
+
+
 class PlainForward:
     """Only sequences of one length run together, so there is no padding to get wrong."""
 
@@ -40,8 +52,10 @@ class PlainForward:
 
     def __init__(self, model: Any) -> None:
         self.model = model
-        if type(stock := model.get_output_embeddings()) is nn.Linear and not stock.weight.is_meta:
-            model.set_output_embeddings(Float32Head(stock))
+        if type(stock := model.get_output_embeddings()) is nn.Linear:
+            with _with_weights(stock):
+                model.set_output_embeddings(Float32Head(stock))
+        self.device = next(iter(devices_of(model)), torch.device("cpu"))
 
     def order(self, prompt: Prompt) -> int:
         return len(prompt.tail)
@@ -90,7 +104,7 @@ class PlainForward:
         head = self.model.get_output_embeddings()
         head.keep_last = keep
         try:
-            ids = torch.tensor(sequences, device=self.model.device)
+            ids = torch.tensor(sequences, device=self.device)
             output = self.model(input_ids=ids, attention_mask=torch.ones_like(ids), use_cache=False)
         finally:
             head.keep_last = 0

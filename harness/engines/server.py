@@ -10,6 +10,7 @@ from typing import Any
 import urllib3
 
 from harness.engines.base import Prompt, Scored, distinct
+from harness.engines.options import redacted, shown_url
 from harness.engines.questions import Question, answered, check_room, questions
 from harness.errors import CellError, InputError
 
@@ -22,7 +23,7 @@ def base_url(url: str) -> str:
         parts = urllib3.util.parse_url(url)
     except ValueError:
         parts = urllib3.util.Url()
-    if parts.auth or parts.query:  # the address is stored with the results
+    if parts.auth or parts.query or parts.fragment:  # the address is stored with the results
         raise InputError(f"--url must hold no password or query. Put a key in {KEY_VARIABLE}.")
     if parts.scheme not in ("http", "https") or not parts.host:
         raise InputError("--url must be an address such as http://127.0.0.1:8000.")
@@ -30,11 +31,15 @@ def base_url(url: str) -> str:
 
 
 class ServerEngine:
+    alive = True  # a server that failed is simply asked again
+
     def __init__(
         self, url: str, model: str, concurrency: int = 32, retries: int = 5, timeout: float = 300
     ) -> None:
-        self.description = f"the vLLM server at {url}"
-        self._url, self._concurrency = url, concurrency
+        self._url = url
+        self._name = shown_url(url)  # for messages, which are stored
+        self._concurrency = concurrency
+        self.description = f"the vLLM server at {self._name}"
         self._key = os.environ.get(KEY_VARIABLE, "").strip()
         if not (self._key.isascii() and self._key.isprintable()):
             raise CellError(f"{KEY_VARIABLE} holds characters that cannot be sent in a header.")
@@ -95,13 +100,13 @@ class ServerEngine:
             cards: list[dict[str, Any]] = self._request("/v1/models")["data"]
             names = [(str(card["id"]), str(card.get("root") or card["id"])) for card in cards]
         except (LookupError, TypeError, AttributeError):
-            raise CellError(f"{self._url} does not list its models as vLLM does.") from None
+            raise CellError(f"{self._name} does not list its models as vLLM does.") from None
         wanted = {Path(self._model), Path(self._model).resolve()}
         for card, known_as in zip(cards, names, strict=True):
             if wanted & set(map(Path, known_as)):
                 return card
         served = ", ".join(root for _, root in names) or "no model"
-        raise CellError(f"{self._url} serves {served}, not {self._model}. Name it with --model.")
+        raise CellError(f"{self._name} serves {served}, not {self._model}. Name it with --model.")
 
     def _ask(self, model: str, question: Question) -> dict[int, float]:
         ids, tokens = question
@@ -117,11 +122,11 @@ class ServerEngine:
         reply = self._request("/v1/completions", request)
         try:
             if reply["model"] != model or reply["usage"]["prompt_tokens"] != len(ids):
-                raise CellError(f"{self._url} scored another model or a cut prompt.")
+                raise CellError(f"{self._name} scored another model or a cut prompt.")
             found = reply["choices"][0]["logprobs"]["top_logprobs"][0]
             values = {token: float(found.get(f"token_id:{token}", "-inf")) for token in tokens}
         except (LookupError, TypeError, AttributeError, ValueError):
-            raise CellError(f"{self._url} answered without log-probabilities.") from None
+            raise CellError(f"{self._name} answered without log-probabilities.") from None
         return {token: value for token, value in values.items() if value > _MINUS_INFINITY}
 
     def _request(self, path: str, body: dict[str, Any] | None = None) -> Any:
@@ -142,11 +147,11 @@ class ServerEngine:
             problem = f"did not answer ({type(cause).__name__})"
         except ValueError:
             problem = "did not answer in JSON"
-        if self._key:  # this message is stored
-            problem = problem.replace(self._key, "[key]")
+        private = [part for part in self._url.split("/") if part not in self._name.split("/")]
+        problem = redacted(problem, {"key": self._key, "path": private})
         way_out = (
             f"Put its key in {KEY_VARIABLE}."
             if problem.startswith(("answered 401", "answered 403"))
             else "Run the same command again to go on from the finished rows."
         )
-        raise CellError(f"{self._url} {' '.join(problem[:300].split())}. {way_out}")
+        raise CellError(f"{self._name} {' '.join(problem[:300].split())}. {way_out}")

@@ -1,18 +1,29 @@
 """vLLM's offline engine. It lives in a helper process, whose end is sure to free the GPU."""
 
+import math
 import os
-from collections.abc import Iterator, Sequence
-from typing import Any
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any, TypeVar
 
 from harness.engines.base import Prompt, Scored, distinct
 from harness.engines.models import Model
+from harness.engines.options import redacted
 from harness.engines.questions import Question, answered, check_room, questions
 from harness.errors import CellError
 from harness.process import Helper
 
+Result = TypeVar("Result")
+
 _PROMPTS_AT_ONCE = 256
+_LONGEST_MESSAGE = 500
+_SECONDS_TO_SHUT_DOWN = 15
+_LARGEST_SHARE = 0.92  # of a GPU's memory
+_WORKER_BYTES = 1 << 30  # for a worker's CUDA context and NCCL, taken before vLLM measures
+_LOOPBACK = "127.0.0.1"
 _ENVIRONMENT = {
-    "VLLM_HOST_IP": "127.0.0.1",
+    "VLLM_HOST_IP": _LOOPBACK,
     "VLLM_NO_USAGE_STATS": "1",
     "VLLM_LOGGING_LEVEL": "WARNING",
     "VLLM_ENABLE_V1_MULTIPROCESSING": "0",  # the helper is that process already
@@ -31,12 +42,23 @@ def supports(architectures: list[str]) -> bool:
     return hasattr(SamplingParams, "logprob_token_ids") and any(a in known for a in architectures)
 
 
+def count_gpus(options: dict[str, Any]) -> int:
+    """How many GPUs vLLM takes with these options."""
+    kinds = ("tensor", "pipeline", "data")
+    return math.prod(int(options.get(f"{kind}_parallel_size", 1)) for kind in kinds)
+
+
 class VllmEngine:
+    """`spare_bytes` of each GPU stay free, unless the options set `gpu_memory_utilization`."""
+
     description = "vLLM's offline engine"
 
-    def __init__(self, model: Model, dtype: str, options: dict[str, Any]) -> None:
-        unset = {name: value for name, value in _ENVIRONMENT.items() if name not in os.environ}
-        self._helper = Helper("vLLM", unset)
+    def __init__(
+        self, model: Model, dtype: str, options: dict[str, Any], spare_bytes: int = 0
+    ) -> None:
+        self.alive = True
+        self._options = options
+        self._helper = Helper("vLLM", _environment())
         arguments = {
             "model": model.location,
             "revision": model.revision,
@@ -46,30 +68,75 @@ class VllmEngine:
             **options,
             "hf_overrides": {"head_dtype": "float32", **options.get("hf_overrides", {})},
         }
-        try:
-            self._limit = self._helper.call(_load, arguments)
-        except Exception as error:  # vLLM raises many kinds
-            self.close()
-            raise CellError(f"vLLM did not start: {error} Try --backend transformers.") from None
+        failure = "vLLM did not start: {} Try --backend transformers."
+        self._limit = self._call(failure, _load, arguments, spare_bytes)
 
     def score(self, prompts: Sequence[Prompt]) -> Iterator[Scored]:
         check_room(prompts, self._limit, "vLLM")
         groups = distinct(prompts)  # sorted, so rows that begin alike share cached blocks
+        failure = "vLLM stopped: {} Run the same command again to go on from the finished rows."
         for start in range(0, len(groups), _PROMPTS_AT_ONCE):
             batch = groups[start : start + _PROMPTS_AT_ONCE]
-            answers = self._helper.call(_ask, [prompts[group[0]] for group in batch])
+            answers = self._call(failure, _ask, [prompts[group[0]] for group in batch])
             yield answered(prompts, batch, iter(answers))
 
     def close(self) -> None:
-        self._helper.close()
+        try:
+            if self.alive and self._helper.is_idle:
+                with suppress(Exception):  # it is killed in any case
+                    self._helper.submit(_shut_down).result(_SECONDS_TO_SHUT_DOWN)
+        finally:
+            self.alive = False
+            self._helper.close()
+
+    def _call(self, failure: str, function: Callable[..., Result], *arguments: Any) -> Result:
+        """After an error vLLM's state is unknown, so the engine ends with it."""
+        try:
+            return self._helper.call(function, *arguments)
+        except Exception as error:  # vLLM raises many kinds
+            self.close()
+            cause = " ".join(redacted(str(error), self._options).split())
+        raise CellError(failure.format(cause[:_LONGEST_MESSAGE]))
 
 
-def _load(arguments: dict[str, Any]) -> int:
+def _environment() -> dict[str, str]:
+    """Our defaults for the variables that the user has not set."""
+    defaults = dict(_ENVIRONMENT)
+    if sys.platform == "linux" and os.environ.get("VLLM_HOST_IP", _LOOPBACK) == _LOOPBACK:
+        # The workers would otherwise listen for each other on the machine's network address.
+        defaults |= {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
+    return {name: value for name, value in defaults.items() if name not in os.environ}
+
+
+def memory_arguments(arguments: dict[str, Any], spare_bytes: int) -> dict[str, float]:
+    """vLLM's own default is a share of the whole GPU, however much of it is in use."""
+    import torch
+
+    placed_by_user = arguments.keys() & {"gpu_memory_utilization", "device_ids"}
+    if placed_by_user or not torch.cuda.is_available():
+        return {}
+    gpus = range(min(count_gpus(arguments), torch.cuda.device_count()))
+    share = min(
+        (free - spare_bytes - _WORKER_BYTES) / total
+        for free, total in map(torch.cuda.mem_get_info, gpus)
+    )
+    if share <= 0:
+        raise CellError("The GPU's memory is full. End the programs that use it.")
+    return {"gpu_memory_utilization": min(share, _LARGEST_SHARE)}
+
+
+def _load(arguments: dict[str, Any], spare_bytes: int) -> int:
     from vllm import LLM
 
     global _llm
-    _llm = LLM(**arguments)
+    _llm = LLM(**arguments, **memory_arguments(arguments, spare_bytes))
     return int(_llm.llm_engine.model_config.max_model_len)
+
+
+def _shut_down() -> None:
+    """Workers that are killed leave their shared memory behind."""
+    if _llm is not None:
+        _llm.llm_engine.engine_core.shutdown()
 
 
 def _ask(prompts: list[Prompt]) -> list[dict[int, float]]:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from harness.data.table import RowIds, Rows
-from harness.engines.backends import ELSEWHERE
+from harness.engines.backends import EngineSpec, refuse_unused
 from harness.errors import CellError, TooLongError
 from harness.experiment.bench import Bench
 from harness.experiment.grid import Cell, expand, with_twins
@@ -43,6 +43,11 @@ class Work:
         fold = f", fold {self.cell.fold + 1}" * bool(self.entries[0].folds)
         return f"{names}, {self.cell.shots} shots, seed {self.cell.seed}{fold}"
 
+    @property
+    def engines(self) -> list[EngineSpec]:
+        """Those of the cell's learner and of all its views."""
+        return [step.engine for step in self.cell.steps if step.engine]
+
     def fail(self, reason: str, problem: Problem = "failed") -> None:
         for entry in self.entries:
             entry.problem, entry.note = problem, reason
@@ -53,9 +58,11 @@ class Plan:
         self, request: Request, only: list[Cell] | None = None, cluster: Cluster | None = None
     ) -> None:
         self.cluster = cluster
-        if cluster and cluster.has_gpus:
-            request = request.model_copy(update={"engine": {ELSEWHERE: "cuda"} | request.engine})
+        if cluster:
+            request = request.model_copy(update={"engine": cluster.engine_options(request.engine)})
         cells = only or expand(request)  # first, since it finds most mistakes without any data
+        if specs := {step.engine for cell in cells for step in cell.steps if step.engine}:
+            refuse_unused(request.engine, specs)
         self.bench = Bench(request)
         self.store = self.bench.store
         cells = only or with_twins(cells, self.bench.most_training_rows)

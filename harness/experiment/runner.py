@@ -81,6 +81,8 @@ def _run_cell(plan: Plan, work: Work, trees: Apart, meter: Meter) -> float:
     if work.entries[0].problem:  # another of its folds has failed
         return 0
     meter.begin(work.label)
+    if work.engines:
+        plan.bench.engines.keep_only(work.engines)
     try:
         job, store = plan.bench.job(work.cell, plan.missing_rows(work)), plan.store
         results = outcomes(job, store.scores(work.key), store.fit(work.key) is not None, trees)

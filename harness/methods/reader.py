@@ -12,7 +12,7 @@ from pydantic import Field
 
 from harness.data.table import Labels, Rows
 from harness.data.task import Task
-from harness.engines.backends import ELSEWHERE, Dtype, EngineSpec, choose_engine
+from harness.engines.backends import CLUSTER_DEVICE, CLUSTER_DTYPE, Dtype, EngineSpec, choose_engine
 from harness.errors import TooLongError
 from harness.files import Strict
 from harness.methods.step import Context, Labelled, Learner, Scores
@@ -65,7 +65,7 @@ class Reader(Learner):
         device = {
             key: value
             for key, value in options.items()
-            if key in ("device", "trust_remote_code", ELSEWHERE)
+            if key in ("device", "trust_remote_code", CLUSTER_DEVICE, CLUSTER_DTYPE)
         }
         return choose_engine(settings.model, "transformers", settings.dtype, None, device)
 

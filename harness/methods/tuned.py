@@ -1,12 +1,14 @@
 """A reader that learns by changing weights. They are stored, and a stopped fine-tune goes on."""
 
 from abc import abstractmethod
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from pydantic import BaseModel
 
 from harness.data.table import Labels, Rows
+from harness.engines.memory import free_memory, needing_memory
 from harness.errors import CellError
 from harness.methods.reader import Reader
 from harness.methods.step import Context
@@ -15,12 +17,15 @@ from harness.store.state import Blob, State
 if TYPE_CHECKING:
     from harness.algorithms.tuning import Lesson, Weights
 
+Result = TypeVar("Result")
+
 
 class Record(BaseModel):
     seconds: float
     epochs: int
     best_epoch: int
     validation: list[float]  # each epoch's figure
+    notes: list[str] = []
 
 
 class Tuned(Reader):
@@ -43,6 +48,7 @@ class Tuned(Reader):
         if record := self._record:
             context.cache.cost.stored_seconds += record.seconds
         record = record or self._tune(context)
+        self.notes += record.notes
         if record.best_epoch < record.epochs:
             self.notes.append("stopped early")
 
@@ -57,6 +63,7 @@ class Tuned(Reader):
 
     def forget(self, context: Context) -> None:
         context.cache.slot(self.key, "weights.safetensors").clear()
+        self._scorer = None
 
     def scorer(self, context: Context) -> Any:
         """The tuned model, ready to score."""
@@ -68,11 +75,23 @@ class Tuned(Reader):
                 if (weights := slot.parsed(parse_weights)) is None:
                     self._tune(context)
                     weights = slot.parsed(parse_weights)
-                context.engines.close()
-                self._scorer = self._load_scorer(weights)
+                self._scorer = self._on_device(lambda: self._load_scorer(weights), context)
         return self._scorer
 
+    def _on_device(self, work: Callable[[], Result], context: Context) -> Result:
+        """Run work that loads the model, on a device that an engine may be using too."""
+        way_out = "Use a smaller model, a lower batch_size or --engine device=cpu."
+        try:
+            with needing_memory(f"for {self.settings.model}", way_out):
+                return context.engines.beside(work)
+        finally:
+            if self.engine.where != "cpu":  # the optimizer and the activations took gigabytes
+                free_memory()
+
     def _tune(self, context: Context) -> Record:
+        return self._on_device(lambda: self._tune_and_store(context), context)
+
+    def _tune_and_store(self, context: Context) -> Record:
         cache = context.cache
         with cache.cost.start_up():
             import safetensors.torch
@@ -80,12 +99,10 @@ class Tuned(Reader):
 
             from harness.algorithms.tuning import Tuner
 
-            context.engines.close()  # a device may not hold both models
             torch.manual_seed(context.seed)
             network = self._network()
-        tuner = Tuner(
-            self._lesson(network, context), self.settings, self.engine.dtype, context.seed
-        )
+        lesson = self._lesson(network, context)
+        tuner = Tuner(lesson, self.settings, self.engine.dtype, context.seed)
         checkpoint = cache.slot(self.key, "checkpoint.safetensors")
         weights = self._to_store(tuner.run(checkpoint, context.report))
         cache.cost.stored_seconds += tuner.earlier_seconds
@@ -94,6 +111,7 @@ class Tuned(Reader):
             epochs=tuner.epochs,
             best_epoch=tuner.best_epoch,
             validation=tuner.history if context.validation else [],
+            notes=list(lesson.notes),
         )
         cache.slot(self.key, "weights.safetensors").write(safetensors.torch.save(weights))
         cache.slot(self.key, "model.json").write(record.model_dump_json(indent=1).encode())

@@ -1,6 +1,7 @@
 """Where workers come from: this machine's cores, or a Ray cluster's."""
 
 import os
+import re
 import socket
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -10,6 +11,7 @@ from dataclasses import dataclass, field
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
+from harness.engines.backends import CLUSTER_DEVICE, CLUSTER_DTYPE
 from harness.errors import InputError, first_line
 from harness.experiment.spread.worker import Worker
 from harness.process import Helper, cores
@@ -17,11 +19,16 @@ from harness.process import Helper, cores
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS")
 _MOST_THREADS = 8  # for one model on a cluster's CPUs; more gain less than a second worker does
 _SECONDS_TO_CLOSE = 5
+# Ray lists a node's GPU model among its resources. These are older than Ampere, without bfloat16.
+_OLD_GPU = re.compile(
+    r"accelerator_type:.*\b(K80|M60|P4|P40|P100|V100S?|T4G?|GTX|TITAN|RTX-20\d\d|RTX-[4568]000$)\b"
+)
 
 
 class Needs(NamedTuple):
     wide: bool  # whether it can use several cores
     gpus: int
+    apple_gpu: bool = False  # a machine has only one
 
 
 @dataclass(eq=False)
@@ -54,7 +61,7 @@ class Processes(Pool):
         self._jobs = jobs
 
     def capacity(self, needs: Needs) -> int:
-        return 1 if needs.gpus else self._jobs
+        return 1 if needs.gpus or needs.apple_gpu else self._jobs
 
     def start(self, needs: Needs, among: int) -> Handle:
         threads = max(1, cores() // among) if needs.wide else 1
@@ -67,8 +74,11 @@ class Cluster(Pool):
     """It joins a running cluster, and never starts one."""
 
     def __init__(self, address: str, jobs: int | None) -> None:
+        extra = "Install this project with its extra: '.[ray]'."
         if not find_spec("ray"):
-            raise InputError("Ray is not installed. Install this project with its extra: '.[ray]'.")
+            raise InputError(f"Ray is not installed. {extra}")
+        if address.startswith("ray://") and not find_spec("grpc"):
+            raise InputError(f"A ray:// address needs Ray's client, ray[client]. {extra}")
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         import ray
 
@@ -80,20 +90,26 @@ class Cluster(Pool):
                 socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
             if self._joined:
                 ray.init(address, logging_level="error", log_to_driver=False)
-        except (OSError, ValueError, OverflowError) as error:
-            raise InputError(
-                f"No Ray cluster answers at {address} ({first_line(error)}). Give --ray HOST:PORT"
-                " of a head that `ray start` began, or --ray auto on one of its machines."
-            ) from None
+        except (OSError, ValueError, OverflowError, RuntimeError) as error:
+            self.close()
+            raise InputError(_why_not_joined(address, error)) from None
 
-    @property
-    def has_gpus(self) -> bool:
-        return any(node.get("GPU") for node in self._nodes())
+    def engine_options(self, asked: dict[str, Any]) -> dict[str, Any]:
+        """`asked`, with the cluster's device and dtype in place of this machine's."""
+        if re.fullmatch(r"cuda:[1-9]\d*", str(asked.get("device"))):
+            raise InputError("Ray chooses each worker's GPU. Use --engine device=cuda.")
+        resources = [name for node in self._nodes() if node.get("GPU") for name in node]
+        if not resources:
+            return asked | {CLUSTER_DEVICE: "cpu"}
+        dtype = "float16" if any(map(_OLD_GPU.match, resources)) else "bfloat16"
+        return asked | {CLUSTER_DEVICE: "cuda", CLUSTER_DTYPE: dtype}
 
     def capacity(self, needs: Needs) -> int:
         kind, each = ("GPU", needs.gpus) if needs.gpus else ("CPU", self._threads(needs))
         if not (count := sum(int(node.get(kind, 0)) // each for node in self._nodes())):
             raise InputError(f"No machine of the Ray cluster has {each} {kind}s for these cells.")
+        if needs.apple_gpu:
+            count = min(count, len(self._nodes()))
         return min(count, self._jobs or count)
 
     def start(self, needs: Needs, among: int) -> Handle:
@@ -117,3 +133,19 @@ class Cluster(Pool):
 
     def _nodes(self) -> list[dict[str, float]]:
         return [node["Resources"] for node in self._ray.nodes() if node["Alive"]]
+
+
+def _why_not_joined(address: str, error: Exception) -> str:
+    """Ray tells of other versions only in text, and may wrap that in a connection error."""
+    report = f"{error} {error.__cause__}"
+    versions = re.findall(r"Ray: (\S+)\s+Python: (\S+)", report)
+    if "Version mismatch" in report and len(versions) >= 2:
+        theirs, ours = (f"Ray {ray} on Python {python}" for ray, python in versions[:2])
+        return (
+            f"The cluster at {address} runs {theirs}, and this machine {ours}. Install the same"
+            " versions on all."
+        )
+    return (
+        f"No Ray cluster answers at {address} ({first_line(error)}). Give --ray HOST:PORT"
+        " of a head that `ray start` began, or --ray auto on one of its machines."
+    )

@@ -10,6 +10,7 @@ import numpy as np
 
 from harness.data.table import RowIds
 from harness.engines.backends import Engines
+from harness.engines.vllm import count_gpus
 from harness.errors import InputError, first_line
 from harness.experiment.plan import Plan, Work, readers
 from harness.experiment.progress import Meter, say
@@ -37,9 +38,12 @@ Batch = deque[_Task]  # tasks that share views or a tuned model, and so go to on
 
 
 def needs_of(plan: Plan, work: Work) -> Needs:
-    if (engine := work.cell.engine) and engine.where.startswith("cuda"):
-        return Needs(True, int(json.loads(engine.options).get("tensor_parallel_size", 1)))
-    return Needs(bool(engine) or plan.bench.table.features.size > _LARGE_TABLE, 0)
+    on_cuda = [spec for spec in work.engines if spec.where.startswith("cuda")]
+    return Needs(
+        wide=bool(work.engines) or plan.bench.table.features.size > _LARGE_TABLE,
+        gpus=max((count_gpus(json.loads(spec.options)) for spec in on_cuda), default=0),
+        apple_gpu=any(spec.where == "mps" for spec in work.engines),
+    )
 
 
 def spread(plan: Plan, left: list[Work], pool: Pool, meter: Meter) -> None:
@@ -132,7 +136,8 @@ class _Round:
         job = self.plan.bench.job(task.work.cell, rows) if task.work.cell.engine else job
         job = replace(job, context=replace(job.context, report=unheard, engines=Engines()))
         stored, fitted = store.scores(task.work.key), store.fit(task.work.key) is not None
-        parcel = Parcel(job, stored[stored["row"].isin(rows)], fitted or not task.fits, files)
+        stored = stored[stored["row"].isin(rows)]
+        parcel = Parcel(job, stored, fitted or not task.fits, files, task.work.engines)
         worker.loaded, task.attempts = task.work.cell.engine, task.attempts + 1
         self.meter.begin(task.work.label)
         try:

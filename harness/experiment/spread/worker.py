@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from harness.engines.backends import Engines
+from harness.engines.backends import Engines, EngineSpec
 from harness.errors import InputError
 from harness.experiment.job import Job, failure_reason, outcomes
 from harness.methods.step import installed_version
@@ -22,6 +22,7 @@ class Parcel:
     stored: pd.DataFrame
     fitted: bool
     files: dict[str, bytes]  # of the run's cache, by their paths in it
+    engines: list[EngineSpec]  # that the job uses
 
 
 @dataclass
@@ -42,6 +43,7 @@ class Worker:
 
     def run(self, parcel: Parcel) -> Reply:
         folder, reply = Path(self._folder.name), Reply()
+        self._engines.keep_only(parcel.engines)
         context = parcel.job.context
         context = replace(context, engines=self._engines, cache=context.cache.moved(folder))
         context.cache.adopt(parcel.files)

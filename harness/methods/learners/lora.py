@@ -1,5 +1,6 @@
 """The causal language model, tuned on the labelled rows in place of reading them as examples."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from harness.engines.base import Prompt
 from harness.engines.models import load_weights
 from harness.methods.causal import CausalReader, CausalSettings
 from harness.methods.step import Context
-from harness.methods.tuned import Tuned
+from harness.methods.tuned import Result, Tuned
 from harness.prompts.prompter import Prompter
 from harness.store.state import State
 
@@ -54,6 +55,10 @@ class LoraLlm(Tuned, CausalReader):
         engine: Engine = self.scorer(context)
         return engine
 
+    def _on_device(self, work: Callable[[], Result], context: Context) -> Result:
+        context.engines.close()  # beside another language model, this one might be offloaded
+        return super()._on_device(work, context)
+
     def _network(self) -> Any:
         from harness.algorithms.lora import with_adapters
 
@@ -82,7 +87,8 @@ class LoraLlm(Tuned, CausalReader):
             return odds([prompts[at] for at in np.concatenate(groups)])
 
         lengths = np.zeros(len(prompts), np.int64)  # a trie has no padding to avoid
-        return Lesson(network, log_odds, lengths, self._training.labels, validation)
+        notes = () if odds.packs else (f"tuned with one forward pass a row ({odds.obstacle})",)
+        return Lesson(network, log_odds, lengths, self._training.labels, validation, notes=notes)
 
     def _load_scorer(self, weights: "Weights") -> Any:
         from harness.engines.local import LocalEngine
