@@ -106,7 +106,7 @@ def test_a_run_and_its_report_hold_no_credential(options, vllm, capsys):
     table = run(options, **given)
     assert not table.attrs["failed"] and "max_num_seqs=8" in table["variant"][0]
     assert engine.items() <= vllm.starts[0].items()
-    assert Path(harness.report("out/run")).is_relative_to("out")
+    assert harness.write_report("out/run").is_relative_to("out")
     assert_no_secret(table.to_csv(), harness.export("out/run").to_csv(), capsys.readouterr().err)
 
     run(options, **given | {"engine": engine | {"hf_token": "renewed"}})

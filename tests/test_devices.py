@@ -504,7 +504,7 @@ def test_a_client_address_names_the_extra_that_it_needs(monkeypatch):
 
 @pytest.mark.parametrize(
     ("name", "too_old"),
-    [("pandas", "3.0.0"), ("urllib3", "2.6.2"), ("loky", "3.6.0"), ("kagglehub", "1.0.3")],
+    [("pandas", "3.0.1"), ("urllib3", "2.6.2"), ("loky", "3.6.0"), ("kagglehub", "1.0.3")],
 )
 def test_versions_that_are_known_to_fail_are_excluded(name, too_old):
     (declared,) = (own for own in map(Requirement, PROJECT["dependencies"]) if own.name == name)

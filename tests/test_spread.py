@@ -4,6 +4,7 @@ import signal
 import socket
 import time
 from contextlib import closing
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -183,7 +184,10 @@ def cluster(tmp_path, monkeypatch):
                 num_cpus=1, node_ip_address="127.0.0.1", object_store_memory=10**8, **options
             )
 
-    add(include_dashboard=False)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        made.client_port = free.getsockname()[1]
+    client = {"ray_client_server_port": made.client_port} if find_spec("grpc") else {}
+    add(include_dashboard=False, **client)
     add()
     yield made, add
     made.shutdown()
@@ -231,14 +235,24 @@ def test_a_ray_cluster_gives_the_local_scores_although_a_node_is_killed(
 
 
 @pytest.mark.ray
-def test_another_version_of_ray_is_named(cluster, monkeypatch):
+@pytest.mark.parametrize("as_client", [False, True])
+def test_either_kind_of_address_scores_and_names_another_version_of_ray(
+    as_client, cluster, frame, monkeypatch
+):
     import ray
 
     made, _ = cluster
+    address = made.address
+    if as_client:
+        pytest.importorskip("grpc")
+        address = f"ray://127.0.0.1:{made.client_port}"
+    options = {"data": frame, "method": "naive-bayes", "shots": 8}
+    assert_same(scores(out="there", ray=address, **options), scores(out="here", **options))
+
     theirs = ray.__version__
     monkeypatch.setattr(ray, "__version__", "2.0.0")
     with pytest.raises(InputError, match=f"runs Ray {theirs} on Python .*this machine Ray 2.0.0"):
-        harness.run("simulated", method="lightgbm", ray=made.address)
+        harness.run("simulated", ray=address, **options)
     assert not ray.is_initialized()
 
 
