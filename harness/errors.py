@@ -1,11 +1,17 @@
 """The errors that reach a user as one message, without a traceback."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 class HarnessError(Exception):
     """A failure whose message names the place, the cause and the way out."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
 
 class InputError(HarnessError):
@@ -18,6 +24,11 @@ class CellError(HarnessError):
 
 class TooLongError(CellError):
     """Its text does not fit the model."""
+
+
+def printable(text: str) -> str:
+    """Text that cannot command a terminal: of control characters, only tabs and newlines stay."""
+    return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def first_line(error: BaseException) -> str:

@@ -1,12 +1,16 @@
 """The `harness` command. Each command parses, calls and prints; heavy imports wait until then."""
 
+import io
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from typing import NoReturn
 
 import typer
 
 from harness.cli import experiments, libraries, models, results, runs
-from harness.errors import HarnessError, InputError
+from harness.errors import HarnessError, InputError, first_line
 from harness.process import collect_less
 
 app = typer.Typer(
@@ -30,7 +34,45 @@ def main() -> None:
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     try:
-        app(prog_name="harness")
+        with _checked_output():
+            app(prog_name="harness")
     except HarnessError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, InputError) else 1)
+        _stop(error)
+    except OSError as error:
+        place = f"Cannot use {error.filename}" if error.filename else "The system refused a request"
+        cause = error.strerror or first_line(error)
+        _stop(HarnessError(f"{place}: {cause}. Correct that, and run the command again."))
+
+
+def _stop(error: HarnessError) -> NoReturn:
+    print(f"Error: {error}", file=sys.stderr)
+    sys.exit(2 if isinstance(error, InputError) else 1)
+
+
+@contextmanager
+def _checked_output() -> Iterator[None]:
+    if sys.stdout is None:
+        raise InputError("Standard output is closed. Redirect it to a file instead.")
+    output = _Output(sys.stdout.buffer, sys.stdout.encoding, errors="backslashreplace")
+    try:
+        with redirect_stdout(output):
+            yield
+    finally:
+        output.detach()  # or its end would close the real stream
+
+
+class _Output(io.TextIOWrapper):
+    """Standard output that fails with our error: typer and rich exit silently on a closed pipe."""
+
+    def write(self, text: str) -> int:
+        try:
+            count = super().write(text)
+            self.flush()
+        except OSError as error:
+            # Python would try again at exit to write what is left in the buffer.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self.fileno())
+            raise HarnessError(
+                f"Cannot write to standard output: {error.strerror}. The output is incomplete;"
+                " redirect it to a file on a disk with free space."
+            ) from None
+        return count

@@ -1,6 +1,5 @@
 """The two experiments that are no table of cells: bandit and stream."""
 
-import sys
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -81,5 +80,7 @@ def stream(task: TaskName, format: TableFormat = "terminal", **options: Any) -> 
 
 def _print(results: Any, format: str, arrange: Callable[[Any], Iterable["Grid"]]) -> None:
     """CSV and JSON hold the summary; the other tables are files."""
+    from harness.experiment.progress import say
+
     print_as(format, results.summary, lambda _: arrange(results))
-    print(f"The plot and the full tables are in {results.out}.", file=sys.stderr)
+    say(f"The plot and the full tables are in {results.out}.")

@@ -9,6 +9,7 @@ import typer
 
 import harness
 from harness.cli.options import DATA, MODEL, Rows, TaskName, with_options
+from harness.errors import printable
 
 templates = typer.Typer(
     help="List, inspect and write templates.",
@@ -43,13 +44,16 @@ def show_template(
     **options: Any,
 ) -> None:
     """Print the exact prompt that a run would use."""
+    from harness.report.formats import use_utf8
+
     records = harness.show_prompts(name, task, shots=shots, seed=seed, rows=row or (), **options)
     if format == "json":
         print(json.dumps(records))
         return
+    use_utf8(sys.stdout)
     for record in records:
         print(f"Row {record['row']}, {len(record['token_ids']):,} tokens:", file=sys.stderr)
-        print(record["prompt"], flush=True)
+        print(printable(record["prompt"]), flush=True)
 
 
 @templates.command("new", epilog="Example: harness template new brief")
@@ -89,17 +93,19 @@ def show_task(
     from harness.experiment.bench import Bench
     from harness.experiment.reducts import describe_reducts
     from harness.experiment.request import make_request
+    from harness.report.formats import use_utf8
 
     request = make_request(task, options)
     resolved, data = request.resolve_task()
     at_hand = data or resolved.source.path or resolved.source.simulate
     bench = Bench(request) if at_hand or reducts else None
     values = (bench.task if bench else resolved).model_dump(mode="json", exclude_none=True)
-    print(yaml.safe_dump(values, sort_keys=False, allow_unicode=True), end="")
+    use_utf8(sys.stdout)
+    print(printable(yaml.safe_dump(values, sort_keys=False, allow_unicode=True)), end="")
     if bench:
         lines = [*bench.describe(), f"Features: {', '.join(bench.table.features.columns)}"]
         for line in lines + (describe_reducts(bench) if reducts else []):
-            print(f"# {' '.join(line.split())}")
+            print(printable(f"# {' '.join(line.split())}"))
 
 
 @tasks.command("new", epilog="Example: harness task new claims.csv --label fraud_reported")
@@ -116,7 +122,7 @@ def new_task(
     if options or (Path(name).is_file() and Path(name).suffix not in (".yaml", ".yml")):
         from harness.experiment.task_file import write_task
 
-        print(write_task(name, options))
+        print(printable(str(write_task(name, options))))
         return
     if like:
         like = like if like in TASKS.all() else str(TASKS.find(like).resolve())
@@ -126,4 +132,4 @@ def new_task(
 def _print_list(summaries: dict[str, str]) -> None:
     width = max(map(len, summaries))
     for name, summary in summaries.items():
-        print(f"{name:{width}}  {summary}")
+        print(printable(f"{name:{width}}  {summary}"))

@@ -8,12 +8,14 @@ from typing import Self
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
+from harness.errors import printable
+
 _SECONDS_BETWEEN_LINES = 15
 _console = Console(stderr=True)  # one for both, so that messages appear above the bar
 
 
 def say(message: str) -> None:
-    _console.print(message, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    _console.print(printable(message), markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 class Meter:
@@ -45,7 +47,7 @@ class Meter:
 
     def begin(self, label: str) -> None:
         self._label = label
-        self._bar.update(self._task, description=label)
+        self._bar.update(self._task, description=printable(label))
 
     def restart_clock(self) -> None:
         """After a wait that says nothing of the work ahead, such as a download."""
@@ -64,7 +66,7 @@ class Meter:
         self._show(f"{self._label}: {activity}")
 
     def _show(self, description: str) -> None:
-        self._bar.update(self._task, description=description)
+        self._bar.update(self._task, description=printable(description))
         if self._bar.disable and time.monotonic() - self._said > _SECONDS_BETWEEN_LINES:
             self._said, done = time.monotonic(), f"{self._bar.tasks[0].percentage:3.0f}%"
             say(f"{', '.join(filter(None, [done, self._left]))}: {description}")

@@ -1,5 +1,6 @@
 """Writing tables out. In every format, users' text stays text."""
 
+import csv
 import io
 import json
 import re
@@ -13,6 +14,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from harness.errors import printable
 from harness.prompts.cells import one_line
 from harness.prompts.filters import latex
 from harness.report.layout import Grid
@@ -21,6 +23,19 @@ _WIDTH_IN_A_FILE = 400
 _LATEX_TEXT = str.maketrans(
     {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}"}
 )
+_FORMULA = r"\s*[=+\-@]|[\t\r]"
+# A sign before a number, an amount or a phone number, or signs alone. None can call or refer.
+_INERT = (
+    r" *[+-][$€£¥]?[\d ().,/'-]*\d\)?"
+    r"(?:[eE][+-]?\d+| ?(?:x|ext\.?) ?\d+| ?[%$€£¥]| ?[A-Za-z]{1,3})? *"
+    r"|[ +-]+"
+)
+
+
+def use_utf8(out: TextIO) -> None:
+    """For output that is kept or parsed: the locale's encoding may lack some of its characters."""
+    if isinstance(out, io.TextIOWrapper) and not out.isatty():
+        out.reconfigure(encoding="utf-8", errors=out.errors)
 
 
 def write_terminal(grid: Grid, out: TextIO) -> None:
@@ -42,7 +57,8 @@ def write_markdown(grid: Grid, out: TextIO) -> None:
 
     rows = [grid.header, ["---"] * len(grid.header), *grid.rows]
     table = "\n".join(f"| {' | '.join(map(text, row))} |" for row in rows)
-    title = [f"**{text(grid.title)}**"] * bool(grid.title)
+    title = [f"**{text(grid.title)}**"] if grid.title else []
+    use_utf8(out)
     print(*title, table, *map(text, grid.notes), sep="\n\n", end="\n\n", file=out)
 
 
@@ -51,6 +67,7 @@ def write_latex(grid: Grid, out: TextIO) -> None:
         return latex(one_line(words)).translate(_LATEX_TEXT)
 
     header, *rows = (" & ".join(map(text, row)) + r" \\" for row in [grid.header, *grid.rows])
+    use_utf8(out)
     print(
         r"\begin{table}",
         r"\centering\small",
@@ -77,27 +94,37 @@ def write_json(records: pd.DataFrame, out: TextIO) -> None:
 
 
 def write_csv(frames: Iterable[pd.DataFrame], out: TextIO) -> None:
+    """A file or a pipe gets every character. A terminal gets control characters as escapes."""
+    use_utf8(out)
+    shown = printable if out.isatty() else str
     for number, frame in enumerate(frames):
-        text = {
-            name: _as_text(own.astype("str"))
-            for name, own in frame.items()
-            if own.dtype.kind not in "iuf"
-        }
-        frame = pd.DataFrame({name: text.get(name, frame[name]) for name in frame})
         if number == 0:
-            header = _as_text(pd.Series(frame.columns, dtype="str")).tolist()
-            frame[:0].to_csv(out, index=False, header=header, lineterminator="\n")
-        if any(own.str.contains('[",\r\n]').any() for own in text.values()):
-            frame.to_csv(out, index=False, header=False, lineterminator="\n")
-        else:  # Arrow is ten times as fast, but quotes all text or none
-            plain = pyarrow.csv.WriteOptions(include_header=False, quoting_style="none")
-            pyarrow.csv.write_csv(
-                pa.Table.from_pandas(frame, preserve_index=False), lines := io.BytesIO(), plain
-            )
-            out.write(lines.getvalue().decode())
+            out.write(shown(_csv_lines(pd.DataFrame([frame.columns], dtype="str"))))
+        out.write(shown(_csv_lines(frame)))
+
+
+def _csv_lines(frame: pd.DataFrame) -> str:
+    text = {
+        name: _as_text(column.astype("str"))
+        for name, column in frame.items()
+        if column.dtype.kind not in "iuf"
+    }
+    frame = pd.DataFrame({name: text.get(name, frame[name]) for name in frame})
+    if any(column.str.contains("\r").any() for column in text.values()):
+        # Minimal quoting leaves a carriage return bare, where it would begin a new row.
+        return frame.to_csv(
+            index=False, header=False, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC
+        )
+    if any(column.str.contains('[",\n]').any() for column in text.values()):
+        return frame.to_csv(index=False, header=False, lineterminator="\n")
+    # Arrow is ten times as fast, but quotes all text or none.
+    plain = pyarrow.csv.WriteOptions(include_header=False, quoting_style="none")
+    lines = io.BytesIO()
+    pyarrow.csv.write_csv(pa.Table.from_pandas(frame, preserve_index=False), lines, plain)
+    return lines.getvalue().decode()
 
 
 def _as_text(words: pd.Series) -> pd.Series:
     """An apostrophe keeps a spreadsheet from running text that looks like a formula."""
-    formula = words.str.match(r"\s*[=+\-@]|[\t\r]") & ~words.str.fullmatch(r"-\d+([.,]\d+)?")
+    formula = words.str.match(_FORMULA) & ~words.str.fullmatch(f"(?:{_INERT})")
     return words.mask(formula, "'" + words)
