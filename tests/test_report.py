@@ -5,13 +5,19 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from support import cli, real_data
 
 import harness
 from harness.experiment.papers import PAPERS, Paper
+from harness.report.drawing import canvas, save
+from harness.report.lines import read_lines
+from harness.report.measured import Operating
 from harness.report.page.findings import findings
+from harness.report.results import by_task, summarise
+from harness.store.folder import Store
 
 HOSTILE = r'<img src="http://127.0.0.1:9/x" onerror="alert(1)"> $a_b^$ \input{x} & 50% [ü]'
 
@@ -78,6 +84,7 @@ def test_the_report_loads_offline_without_an_error_and_text_stays_text(folder):
         "Results",
         "Plots",
         "Confusion matrices",
+        "Masked columns",
         "Prompts",
         "The worst mistakes",
         "Segment bandits",
@@ -142,28 +149,155 @@ def test_the_latex_table_compiles(folder):
     assert Path("table.pdf").stat().st_size > 1000 and r"\textbackslash{}input" in table
 
 
-def test_the_opening_sentences():
-    lines = [
-        ("llm", "list", 4, 0.80, "best", 100),
-        ("llm", "text", 4, 0.60, "behind", 200),
-        ("xgboost", None, 4, 0.70, "tied", 0),
-        ("llm", "list", 16, 0.82, "behind", 400),
-        ("llm", "text", 16, 0.70, "behind", 800),
-        ("xgboost", None, 16, 0.95, "best", 0),
-    ]
-    areas = pd.DataFrame(
-        lines, columns=["method", "template", "shots", "value", "verdict", "tokens"]
-    )
-    areas = areas.assign(metric="roc_auc", variant="", status="ok", low=areas["value"] - 0.1)
-    records = pd.concat([areas, areas.assign(metric="tokens_per_row", value=areas["tokens"])])
-    assert findings(records, ["possible leak: x"]) == [
-        "Take these figures with care. There is a possible leak: x.",
-        "With 4 labels, llm list leads with a ROC-AUC of 0.800; xgboost cannot be told from it.",
-        "With 16 labels, xgboost leads with a ROC-AUC of 0.950, surely ahead of the rest.",
-        "The trees overtake the prompted LLM between 4 and 16 labels.",
-        "The best template over all shot counts is list, with a mean ROC-AUC of 0.810 and prompts"
-        " of 400 tokens at 16 labels (text has 0.650 and 800).",
-    ]
+def opening(folder, strengths):
+    """The findings, once each cell's scores are noise plus its line's strength for a fraud."""
+    store, random = Store(Path(folder)), np.random.default_rng(0)
+    labels = harness.export(folder).groupby("row")["label"].first()
+    noise = pd.Series(random.normal(size=len(labels)), labels.index)
+    for entry in store.index().cells:
+        scores = store.scores(entry.key)
+        strength = strengths[entry.template or entry.method, entry.shots]
+        planted = noise + strength * labels + random.normal(0, 0.3, len(labels))
+        scores["score"] = planted[scores["row"]].to_numpy()
+        scores.to_parquet(Path(folder, "cells", entry.key, "scores.parquet"))
+    lines = read_lines([Path(folder)])
+    ((_, _, measured),) = by_task(lines, Operating())
+    return " ".join(findings(summarise(lines), measured))
+
+
+def test_the_opening_sentences_claim_only_significant_differences(frame, tiny):
+    options = {"model": tiny, "template": ["list", "values"], "columns": 1, "test_rows": 80}
+    options |= {"method": ["llm", "xgboost"], "shots": [4, 8], "folds": 1, "out": "run"}
+    harness.run(frame, label="isFraud", **options)
+    close = {("list", 4): 1.05, ("values", 4): 1, ("xgboost", 4): 1}
+    close |= {("list", 8): 1, ("values", 8): 1, ("xgboost", 8): 1.1}
+    text = opening("run", close)
+    assert text.count("no other method is significantly worse") == 2
+    assert "With 4 and 8 labels, the difference between the tree models and the prompted" in text
+    assert "The best template with 4 and 8 labels is undecided" in text
+
+    text = opening("run", close | {("list", 4): 4, ("xgboost", 8): 4})
+    assert text.count("every other method is significantly worse") == 2
+    assert "With 4 labels, the prompted LLM is significantly better" in text
+    assert "With 8 labels, the best tree model is significantly better" in text
+    assert "with 4 labels is list" in text and "with 8 labels is undecided" in text
+    assert re.search(r"With 8 labels, the mean prompt has \d+ tokens in list and", text)
+
+
+@pytest.fixture
+def people():
+    """Every personal value holds Zyx, 900 or 1961. Nothing but its declaration marks `badge`."""
+    random, numbers = np.random.default_rng(0), np.arange(300) % 40
+    columns = {
+        "holder_name": [f"Zyx Holder{n}" for n in numbers],
+        "street": [f"{n + 1} Zyx Lane" for n in numbers],
+        "dob": [f"1961-01-{n % 28 + 1:02}" for n in numbers],
+        "ssn": 900_161_105 + 7 * numbers,
+        "memo": [f"from zyx holder{n}" if n % 4 else "left at 7 Zyx Road" for n in numbers],
+        "badge": [f"Qwv {n}" for n in numbers],
+        "product_name": random.choice(["Desk Lamp", "Floor Lamp"], 300),
+        "amount": random.integers(1, 99, 300),
+        "fraud": random.random(300) < 0.4,
+    }
+    pd.DataFrame(columns).to_csv("people.csv", index=False)
+    return {"shots": 4, "seeds": 1, "folds": 1, "test_rows": 20, "out": "run"}
+
+
+def words_of(path):
+    return html.unescape(re.sub(r'base64,[^"]+|\b[0-9a-f]{32}\b', "", path.read_text()))
+
+
+def test_the_page_masks_what_looks_personal_and_prompts_stay(people, tiny, tiny_bert):
+    options = people | {"label": "fraud", "model": tiny}
+    harness.run("people.csv", method="llm", template=["list", "json", "narrative"], **options)
+    settings = {"encoder.epochs": 1, "encoder.overflow": "cut"}
+    harness.run("people.csv", method="encoder", encoder=tiny_bert, set=settings, **options)
+    harness.bandit("people.csv", label="fraud", category="street", rounds=100, runs=2, out="run")
+    text = words_of(harness.write_report("run"))
+    assert not re.search("(?i)zyx|900161|1961-", text)
+    assert text.count("<pre>\n") == 4 and "from [personal]" in text and "at [personal]" in text
+    assert "Lamp</td>" in text and "Masked within their text: memo." in text
+    masked = "holder_name (names), street (addresses), dob (birth dates), ssn (identity numbers)."
+    assert masked in text
+    (shown,) = harness.show_prompts("list", "people.csv", label="fraud", model=tiny)
+    assert "Zyx Holder" in shown["prompt"]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_column_that_any_run_declares_personal_is_masked_for_all(people, tiny, order):
+    runs = [{"method": "llm", "template": "list"}, {"method": "logistic", "personal": "badge"}]
+    for options in runs[::order]:
+        harness.run("people.csv", label="fraud", model=tiny, **people, **options)
+    text = words_of(harness.write_report("run"))
+    assert "Qwv" not in text and "badge (declared personal)" in text and "Lamp</td>" in text
+
+
+def test_a_task_files_personal_columns_bind_the_folder_even_when_it_is_gone(people):
+    task = Path("private.yaml")
+    task.write_text("source: {path: people.csv}\nlabel: fraud\npersonal: [badge]")
+    harness.run(task, method="logistic", **people)
+    harness.run("people.csv", label="fraud", method="logistic", **people)
+    text = words_of(harness.write_report("run"))
+    assert "Qwv" not in text and text.count("badge (declared personal)") == 2
+    task.unlink()
+    text = words_of(harness.write_report("run"))
+    assert "Qwv" not in text and "its personal columns are not known" in text
+
+
+def test_no_error_brings_a_value_onto_the_page(people, capsys):
+    harness.run("people.csv", label="fraud", method=["logistic", "xgboost"], **people)
+    store = Store(Path("run"))
+    failure = {"problem": "failed", "note": "ValueError: Zyx Holder3"}
+    store.update([store.index().cells[0].model_copy(update=failure)])
+    table = pd.read_csv("people.csv", dtype=str)
+    table.loc[5, "ssn"] = "Zyx"
+    text = words_of(harness.write_report("run", data=table))
+    assert "Zyx" not in text and "`harness report` prints the cause" in text
+    assert "'Zyx' is not a number" in capsys.readouterr().err
+
+
+def test_a_page_without_rows_needs_no_table(people, tiny):
+    harness.run("people.csv", label="fraud", method="llm", template="list", model=tiny, **people)
+    text = words_of(harness.write_report("run", rows=False))
+    assert not re.search("Lamp|Qwv|<h3>Prompts|mistake", text) and "<h3>Results" in text
+    Path("people.csv").unlink()
+    assert not cli("report", "run", "--no-rows").stderr
+    assert words_of(Path("run/report.html")) == text
+
+
+def test_a_users_own_files_stay_and_ours_are_replaced(people):
+    harness.run("people.csv", label="fraud", method="logistic", **people)
+    Path("run/plots").mkdir()
+    Path("run/report.html").write_text("<title>Notes on tabular-harness</title>")
+    for kind in ("png", "svg"):
+        canvas().subplots().figure.savefig(f"run/plots/roc.{kind}", dpi=110)
+    theirs = {p: p.read_bytes() for p in [*Path("run/plots").iterdir(), Path("run/report.html")]}
+    assert harness.write_report("run") == Path("run/report-2.html")
+    files = set(Path("run").rglob("*"))
+    assert Path("run/plots/roc-2.png") in files
+    assert "without rows or prompts" in harness.write_report("run", rows=False).read_text()
+    assert set(Path("run").rglob("*")) == files
+    assert theirs == {path: path.read_bytes() for path in theirs}
+
+
+def test_plots_from_before_they_were_marked_are_replaced():
+    axes = canvas().subplots()
+    axes.grid(color="0.92")
+    axes.figure.savefig("roc.png", dpi=110)
+    axes.figure.savefig("roc.svg", metadata=dict.fromkeys(("Date", "Creator", "Type", "Format")))
+    svg = save(canvas(), Path("roc"))
+    assert sorted(path.name for path in Path().iterdir()) == ["roc.png", "roc.svg"]
+    assert Path("roc.svg").read_bytes() == svg
+
+
+def test_a_users_own_bandit_folder_is_neither_read_nor_overwritten(people):
+    harness.run("people.csv", label="fraud", method="logistic", **people)
+    Path("run/bandit").mkdir()
+    Path("run/bandit/summary.csv").write_text("mine\n1\n")
+    assert "Segment bandits" not in harness.write_report("run").read_text()
+    with pytest.raises(harness.InputError, match="not written by tabular-harness"):
+        harness.bandit("people.csv", label="fraud", rounds=100, runs=2, out="run")
+    assert [path.read_text() for path in Path("run/bandit").iterdir()] == ["mine\n1\n"]
 
 
 @pytest.mark.parametrize("name", ["serialization", "llm-rl", "gcn-rl", "rdqn"])
@@ -197,6 +331,10 @@ def test_reproduce_sets_the_papers_figures_beside_ours_and_lists_departures(fram
         "README.md",
         "roc_auc-by-shots.png",
     }
+    Path("kept/README.md").rename("kept/README-2.md")
+    Path("kept/README.md").write_text("Mine")
+    harness.reproduce("serialization", data=frame, summary="kept", **options)
+    assert Path("kept/README.md").read_text() == "Mine" and len(list(Path("kept").iterdir())) == 3
 
 
 def test_reproduce_the_bandits():

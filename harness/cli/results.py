@@ -20,7 +20,7 @@ from harness.cli.options import (
     pairs,
     with_options,
 )
-from harness.errors import InputError
+from harness.errors import InputError, printable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -84,10 +84,14 @@ def table(
 @app.command(epilog="Example: harness report runs/demo")
 @with_options(Operating=OPERATING, Data={"data": DATA["data"]})
 def report(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")], **options: Any
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")],
+    no_rows: Annotated[
+        bool, typer.Option("--no-rows", help="Show no row and no prompt. Needs no table.")
+    ] = False,
+    **options: Any,
 ) -> None:
     """Write DIR/report.html, which works offline, and its plots as PNG and SVG."""
-    print(harness.write_report(folder, **options))
+    print(printable(str(harness.write_report(folder, rows=not no_rows, **options))))
 
 
 @app.command(epilog="Example: harness export runs/demo > scores.csv")

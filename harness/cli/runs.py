@@ -1,7 +1,6 @@
 """The commands that score: demo, zero-shot, few-shot, run and reproduce."""
 
 import shlex
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -33,6 +32,8 @@ DryRun = Annotated[
 @app.command(epilog="Example: harness demo")
 def demo(out: Annotated[Path, typer.Option(help="The run's folder.")] = Path("runs/demo")) -> None:
     """Compare a small LLM with trees on simulated transactions. Needs no files."""
+    from harness.experiment.progress import say
+
     options: dict[str, Any] = {
         "model": DEMO_MODEL,
         "shots": [0, 4, 16],
@@ -41,7 +42,7 @@ def demo(out: Annotated[Path, typer.Option(help="The run's folder.")] = Path("ru
         "out": out,
     }
     print_records(records := harness.run("simulated", metric="roc_auc", **options), "terminal")
-    print(f"The report is {harness.write_report(out)}.", file=sys.stderr)
+    say(f"The report is {harness.write_report(out)}.")
     raise typer.Exit(1 if records.attrs["failed"] else 0)
 
 
@@ -59,9 +60,12 @@ def reproduce(
     **options: Any,
 ) -> None:
     """Run a paper's experiment, and print its figures beside ours, with every departure."""
+    from harness.experiment.progress import say
+    from harness.report.page.document import page_path
+
     found = harness.reproduce(paper, part=part, summary=summary, **options)
     print_as(format, found.table, lambda _: found.grids)
-    print(f"The report is {found.out / 'report.html'}.", file=sys.stderr)
+    say(f"The report is {page_path(found.out)}.")
     raise typer.Exit(1 if found.failed else 0)
 
 
@@ -73,12 +77,13 @@ def run(
     **options: Any,
 ) -> None:
     """Run any methods on a task, or the grid in an experiment file."""
+    from harness.experiment.progress import say
+
     records = harness.run(task, metric=chosen_metrics(metric, format), dry_run=dry_run, **options)
     print_records(records, format)
     if not dry_run:
         out = records.attrs["out"]
-        command = f"harness report {shlex.quote(out)}"
-        print(f"Stored in {out}. For {Path(out, 'report.html')}, run: {command}", file=sys.stderr)
+        say(f"Stored in {out}. For its report, run: harness report {shlex.quote(out)}")
         raise typer.Exit(1 if records.attrs["failed"] else 0)
 
 

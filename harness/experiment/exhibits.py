@@ -1,22 +1,32 @@
-"""Prompts and rows for a report. A run's folder holds neither, so its table is read again."""
+"""A stored cell's table and prompts. A run's folder holds neither, so the table is read again."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from harness.data.table import Rows
 from harness.errors import HarnessError
 from harness.experiment.bench import Bench
 from harness.experiment.grid import Cell, expand, with_twins
+from harness.experiment.progress import say
 from harness.experiment.request import Request
 from harness.files import validate
 from harness.methods.causal import CausalReader
 from harness.methods.learners.encoder import Encoder
 from harness.methods.reader import Reader
-from harness.prompts.cells import describe_columns, to_rows
+from harness.prompts.prompter import Prompter
 from harness.store.folder import Store
 from harness.store.records import Entry, Run
+
+_NO_RUNS = "This folder does not record its runs. Run their commands again."
+_NO_FRAME = "The run's table was a DataFrame. Give it as `data`."
+_OTHER_TABLE = "The table is not as it was in the run."
+_OTHER_PROMPT = "A template, a model or the list of personal columns is not as it was in the run."
+_UNREADABLE = "The table, a template or a model cannot be used. `harness report` prints the cause."
 
 
 @dataclass
@@ -26,71 +36,71 @@ class Exhibits:
     store: Store
     data: pd.DataFrame | Path | None
     problems: dict[str, None] = field(default_factory=dict)
+    _benches: dict[str, Bench] = field(default_factory=dict)  # by the key of the data and split
     _cells: dict[str, tuple[Bench, Cell]] = field(default_factory=dict)
+    _causes: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
-        self._unread = list(self.store.index().runs)
+        index = self.store.index()
+        self._tasks = index.tasks
+        self._unread = list(index.runs)
         if not self._unread:
-            self.problems["This folder does not record its runs. Run their commands again."] = None
-        self._last: tuple[Cell | None, tuple[Any, Any]] = None, (None, None)
+            self.problems[_NO_RUNS] = None
+        self._last: tuple[Any, tuple[Any, Any]] = None, (None, None)
 
-    def prompt(self, entry: Entry) -> tuple[int, str] | None:
-        """For the first test fraud."""
+    def bench(self, entry: Entry) -> Bench | None:
+        """One with the cell's rows, from whichever run."""
+        key = self._tasks[entry.task].key
+        self._read_until(lambda: key in self._benches, _OTHER_TABLE)
+        return self._benches.get(key)
+
+    def prompt(self, entry: Entry, masked: Callable[[list[int]], Rows]) -> tuple[int, str] | None:
+        """For the first test fraud, with the run's shots and columns, and values from `masked`."""
         if not (found := self._find(entry)):
             return None
-        ((row, asked),) = found[0].chosen([])
-        reader, _ = self._reader(*found, row)
-        if isinstance(reader, CausalReader):
-            return row, reader.prompter(asked, 0).text(asked)
-        return row, reader.texts(asked)[0]
-
-    def rows(self, entry: Entry, rows: list[int]) -> list[dict[str, str]]:
-        """Masked, as a prompt would have them."""
-        if not rows or not (found := self._find(entry)):
-            return []
-        bench = found[0]
-        features = bench.mask.apply(bench.table.features.iloc[rows])
-        columns = describe_columns(bench.task, list(features.columns), features)
-        return [
-            {cell.column.key: cell.text for cell in row} for row in to_rows(features, columns, None)
-        ]
+        bench, cell = found
+        with self._noting_errors():
+            ((row, asked),) = bench.chosen([])
+            reader, _ = self._reader(bench, cell, row)
+            shown = masked([row])
+            if not isinstance(reader, CausalReader):
+                return row, reader.texts(shown)[0]
+            used = reader.prompter(asked, 0)
+            shots, labels = masked(used.shot_rows), bench.table.labels[used.shot_rows]
+            return row, Prompter(used.wording, used.tokens, shots, labels, shown).text(shown)
+        return None
 
     def weights(self, entry: Entry, row: int) -> pd.DataFrame | None:
-        """Those of an encoder that is stored already."""
+        """Each `column` and its `weight`, from an encoder that is stored already."""
         if not (found := self._find(entry)):
             return None
-        encoder, context = self._reader(*found, row)
-        stored = context.cache.slot(encoder.key, "weights.safetensors").exists()
-        if (
-            not stored
-            or not isinstance(encoder, Encoder)
-            or encoder.settings.pooling != "attention"
-        ):
-            return None
-        try:
-            return encoder.column_weights(found[0].chosen([row])[0][1], context)
-        except HarnessError as error:
-            self.problems[str(error)] = None
-            return None
+        with self._noting_errors():
+            encoder, context = self._reader(*found, row)
+            stored = context.cache.slot(encoder.key, "weights.safetensors").exists()
+            if stored and isinstance(encoder, Encoder) and encoder.settings.pooling == "attention":
+                ((_, asked),) = found[0].chosen([row])
+                return encoder.column_weights(asked, context)[["column", "weight"]]
+        return None
 
     def _reader(self, bench: Bench, cell: Cell, row: int) -> tuple[Any, Any]:
         cell = bench.testing(cell, row)
-        if self._last[0] != cell:
+        if self._last[0] != (bench, cell):
             job = bench.job(cell)
             assert isinstance(job.learner, Reader)
             job.learner.prepare(*job.train, job.context)
-            self._last = cell, (job.learner, job.context)
+            self._last = (bench, cell), (job.learner, job.context)
         return self._last[1]
 
     def _find(self, entry: Entry) -> tuple[Bench, Cell] | None:
-        while entry.key not in self._cells and self._unread:
-            try:
-                self._read(self._unread.pop())
-            except HarnessError as error:
-                self.problems[str(error)] = None
-        if entry.key not in self._cells and not self.problems:
-            self.problems["The table, a template or a model is not as it was in the run."] = None
+        self._read_until(lambda: entry.key in self._cells, _OTHER_PROMPT)
         return self._cells.get(entry.key)
+
+    def _read_until(self, found: Callable[[], bool], problem: str) -> None:
+        while not found() and self._unread:
+            with self._noting_errors():
+                self._read(self._unread.pop())
+        if not found() and not self.problems:
+            self.problems[problem] = None
 
     def _read(self, run: Run) -> None:
         values = (
@@ -102,7 +112,20 @@ class Exhibits:
         if self.data is not None and request.names_a_file():
             request = request.model_copy(update={"task": None})
         if request.task is None and request.data is None:
-            raise HarnessError("The run's table was a DataFrame. Give it as `data`.")
+            self.problems[_NO_FRAME] = None
+            return
         bench = Bench(request)
+        self._benches.setdefault(bench.record.key, bench)
         for cell in with_twins(expand(request), bench.most_training_rows):
             self._cells.setdefault(bench.entry(cell).key, (bench, cell))
+
+    @contextmanager
+    def _noting_errors(self) -> Iterator[None]:
+        """An error may quote a cell, so it goes to the terminal and stays off the page."""
+        try:
+            yield
+        except HarnessError as error:
+            self.problems[_UNREADABLE] = None
+            if str(error) not in self._causes:
+                self._causes.add(str(error))
+                say(f"The report leaves out some prompts or rows: {error}")

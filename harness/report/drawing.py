@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.prompts.cells import one_line
-from harness.store.disk import put
+from harness.store.disk import free_path, put
 
 # Okabe and Ito's colours without the yellow, then three of Tol's. Both are for the colour-blind.
 _COLOURS = (
@@ -24,6 +24,7 @@ _COLOURS = (
 )
 _MARKERS = "osD^vPX*"
 _DASHES = ("-", "--", ":", "-.")
+_MAKER = "tabular-harness"  # in every plot's file, so that it can be told from a user's own
 
 
 class Palette:
@@ -57,7 +58,7 @@ def label(words: str, width: int = 38) -> str:
 
 
 def save(figure: Any, path: Path, title: str = "") -> bytes:
-    """As PNG and SVG, beside each other. Returns the SVG."""
+    """As PNG and SVG, beside each other. `path` has no suffix. Returns the SVG."""
     import matplotlib
     from matplotlib.text import Text
 
@@ -71,6 +72,7 @@ def save(figure: Any, path: Path, title: str = "") -> bytes:
         axes.spines[["top", "right"]].set_visible(False)
         axes.set_axisbelow(True)
         axes.grid(color="0.92")
+    figure.set_gid(_MAKER)
     for words in figure.findobj(Text):
         words.set_parse_math(False)  # a $ in a name stays a $
     with (
@@ -80,16 +82,42 @@ def save(figure: Any, path: Path, title: str = "") -> bytes:
         warnings.catch_warnings(),
     ):
         warnings.filterwarnings("ignore", "Glyph")  # the SVG is drawn with the viewer's fonts
-        figure.savefig(png := io.BytesIO(), format="png", dpi=110)
+        figure.savefig(png := io.BytesIO(), format="png", dpi=110, metadata={"Software": _MAKER})
         figure.set_layout_engine("none")  # it is laid out now
         figure.savefig(
             svg := io.BytesIO(),
             format="svg",
             metadata=dict.fromkeys(("Date", "Creator", "Type", "Format")),
         )
-    put(path.with_name(f"{path.name}.png"), png.getvalue())
-    put(path.with_name(f"{path.name}.svg"), svg.getvalue())
+    put(plot_path(path, "png"), png.getvalue())
+    put(plot_path(path, "svg"), svg.getvalue())
     return svg.getvalue()
+
+
+def plot_path(path: Path, kind: str) -> Path:
+    """Where `save` puts a plot of this kind, which is never in place of a user's own file."""
+    return free_path(path.with_name(f"{path.name}.{kind}"), is_our_plot)
+
+
+def is_our_plot(path: Path) -> bool:
+    content = path.read_bytes()
+    if path.suffix == ".svg":
+        return f'<g id="{_MAKER}">'.encode() in content or _is_unmarked_svg(content)
+    if f"Software\0{_MAKER}".encode() in content:
+        return True
+    twin = path.with_suffix(".svg")
+    return _is_unmarked_png(content) and twin.is_file() and _is_unmarked_svg(twin.read_bytes())
+
+
+def _is_unmarked_svg(content: bytes) -> bool:
+    """As versions up to 0.3.0 wrote it: with our grid's colour, and without any metadata."""
+    ours = b'<g id="figure_1">' in content and b"stroke: #ebebeb" in content
+    return ours and b"<metadata" not in content
+
+
+def _is_unmarked_png(content: bytes) -> bool:
+    """As versions up to 0.3.0 wrote it: by Matplotlib, at 110 dots an inch or 4,331 a metre."""
+    return b"Software\0Matplotlib" in content and b"pHYs" + (4331).to_bytes(4) in content
 
 
 def logarithmic(axis: Any) -> None:

@@ -11,14 +11,18 @@ import pandas as pd
 from harness.experiment.bandit.experiment import BanditResults
 from harness.experiment.papers import Paper
 from harness.experiment.plan import Plan
+from harness.experiment.progress import say
 from harness.experiment.request import Request
 from harness.prompts.cells import significant
+from harness.report.drawing import is_our_plot, plot_path
 from harness.report.formats import write_markdown
 from harness.report.layout import Grid, arrange, figure, shots_words
 from harness.report.lines import read_lines, with_members
 from harness.report.results import summarise
 from harness.report.verdicts import named, title_of
-from harness.store.disk import put
+from harness.store.disk import free_path, put
+
+_DEPARTURES = "Departures from the paper"
 
 
 @dataclass(frozen=True)
@@ -70,13 +74,28 @@ def beside_bandit(paper: Paper, request: Request, results: BanditResults) -> Rep
 
 def save_summary(found: Reproduction, paper: Paper, folder: Path) -> None:
     """The tables and the paper's own plots, which hold no row, prompt or weight."""
-    text, plots = io.StringIO(), [found.out / "plots" / f"{name}.png" for name in paper.part.plots]
+    page = free_path(folder / "README.md", _is_summary)
+    earlier = page.read_text("utf-8", "replace") if page.exists() else ""
+
+    def is_ours(path: Path) -> bool:
+        return is_our_plot(path) or f"![{path.stem}]({path.name})" in earlier
+
+    text = io.StringIO()
     for grid in found.grids:
         write_markdown(grid, text)
-    for plot in (plot for plot in plots if plot.exists()):
-        put(folder / plot.name, plot.read_bytes())
-        text.write(f"![{plot.stem}]({plot.name})\n\n")
-    put(folder / "README.md", text.getvalue().rstrip().encode() + b"\n")
+    for name in paper.part.plots:
+        plot = plot_path(found.out / "plots" / name, "png")
+        if plot.exists():
+            copy = free_path(folder / f"{name}.png", is_ours)
+            put(copy, plot.read_bytes())
+            text.write(f"![{copy.stem}]({copy.name})\n\n")
+    put(page, text.getvalue().rstrip().encode() + b"\n")
+    say(f"The summary is {page}.")
+
+
+def _is_summary(path: Path) -> bool:
+    content = path.read_bytes()
+    return content.startswith(b"**") and f"**{_DEPARTURES}**".encode() in content
 
 
 def _beside(paper: Paper, table: pd.DataFrame) -> Iterator[Grid]:
@@ -119,6 +138,4 @@ def _members(paper: Paper, plan: Plan) -> Iterator[Grid]:
 def _listed(paper: Paper, departures: list[str]) -> Grid:
     others = [name for name in paper.about.parts if name != paper.part_name]
     notes = [f"The paper also has --part {name}." for name in others]
-    return Grid(
-        "Departures from the paper", ["what differs"], [[text] for text in departures], 1, notes
-    )
+    return Grid(_DEPARTURES, ["what differs"], [[text] for text in departures], 1, notes)

@@ -7,13 +7,16 @@ from typing import Any
 
 import pandas as pd
 
+from harness.errors import InputError
 from harness.experiment.bandit.experiment import BanditResults
 from harness.report.drawing import Palette, canvas, label, save
 from harness.report.formats import write_csv
 from harness.report.stream import METRICS, StreamResults
 from harness.store.disk import put
+from harness.store.folder import Store
 
 _LINE_STYLES = {"frozen": ":", "refit": "--", "online": "-"}
+_SUMMARY_HEADERS = (b"policy,scale,regret,", b"policy,mode,precision,")
 
 
 def save_bandit(results: BanditResults) -> None:
@@ -25,6 +28,12 @@ def save_stream(results: StreamResults) -> None:
     _save_tables(results, {"drift_begins": results.drift_begins})
     figure = stream_plot(results.trailing, results.drift_begins, Palette())
     save(figure, results.out / "stream", results.basis)
+
+
+def holds_results(folder: Path) -> bool:
+    """Whether a bandit or stream experiment wrote this folder."""
+    summary = folder / "summary.csv"
+    return summary.is_file() and summary.read_bytes().startswith(_SUMMARY_HEADERS)
 
 
 def regret_plot(regret: pd.DataFrame, palette: Palette) -> Any:
@@ -59,8 +68,20 @@ def stream_plot(trailing: pd.DataFrame, drift_begins: int | None, palette: Palet
 
 
 def _save_tables(results: BanditResults | StreamResults, about: dict[str, Any]) -> None:
+    files = {}
     for name, table in vars(results).items():
         if isinstance(table, pd.DataFrame):
             write_csv([table], text := io.StringIO())
-            put(results.out / f"{name}.csv", text.getvalue().encode())
-    put(Path(results.out, "about.json"), json.dumps(about | {"basis": results.basis}).encode())
+            files[results.out / f"{name}.csv"] = text.getvalue()
+    files[results.out / "about.json"] = json.dumps(about | {"basis": results.basis})
+    _check_target(results.out, list(files))
+    for path, content in files.items():
+        put(path, content.encode())
+
+
+def _check_target(folder: Path, paths: list[Path]) -> None:
+    if (folder.parent / "run.json").exists():
+        Store(folder.parent).index()  # refuses another program's folder
+    taken = [path for path in paths if path.exists()]
+    if taken and not holds_results(folder):
+        raise InputError(f"{taken[0]} was not written by tabular-harness. Choose another --out.")

@@ -3,90 +3,114 @@
 import base64
 import json
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import jinja2
-import numpy as np
 import pandas as pd
 import yaml
 
+from harness.errors import HarnessError
 from harness.experiment.exhibits import Exhibits
-from harness.methods.reader import Reader
-from harness.methods.registry import LEARNERS
+from harness.experiment.progress import say
 from harness.metrics.confusion import Confusion
 from harness.prompts.cells import significant
 from harness.report.drawing import Palette, save
-from harness.report.layout import Grid, arrange, arrange_ranks, shots_order, shots_words
-from harness.report.lines import read_lines
+from harness.report.layout import Grid, arrange, arrange_ranks
+from harness.report.lines import Line, read_lines
 from harness.report.measured import Measured, Operating
+from harness.report.page.examples import examples, line_name
 from harness.report.page.findings import findings
 from harness.report.page.plots import MOST_LINES, Plots
+from harness.report.page.redaction import declared_columns
 from harness.report.results import by_task, summarise
-from harness.report.saving import regret_plot, stream_plot
-from harness.report.verdicts import ranks_across_tasks, title_of
-from harness.store.disk import put, reading
+from harness.report.saving import holds_results, regret_plot, stream_plot
+from harness.report.verdicts import ranks_across_tasks
+from harness.store.disk import free_path, put, reading
 from harness.store.folder import Store
 
-_MISTAKES = 5  # of each kind
-_HEAVIEST = 4  # columns
 _PER = 10_000  # rows, in a confusion matrix
+# The head of every version's page. Keep it, or earlier pages will no longer be replaced.
+_OUR_HEAD = re.compile(rb'<link rel="icon" href="data:,">\s*<title>[^<]*: tabular-harness</title>')
+
+
+def page_path(folder: Path) -> Path:
+    """report.html, unless a user's own file has that name."""
+    return free_path(folder / "report.html", lambda path: bool(_OUR_HEAD.search(path.read_bytes())))
 
 
 def write_page(folder: Path, data: Any, operating: Operating, *, rows: bool = True) -> Path:
-    page, store = _Page(folder), Store(folder)
-    experiments = [
-        name for name in ("bandit", "stream") if (folder / name / "summary.csv").exists()
-    ]
-    content: dict[str, Any] = {"tasks": [], "ranks": [], "runs": []}
+    page = _Page(folder)
+    experiments = [name for name in ("bandit", "stream") if holds_results(folder / name)]
+    content: dict[str, Any] = {"tasks": [], "ranks": [], "runs": [], "rows": rows}
     if (folder / "run.json").exists() or not experiments:
-        lines = read_lines([folder])
-        records = summarise(lines, operating=operating)
-        exhibits = Exhibits(store, Path(data) if isinstance(data, str) else data)
-        tasks = list(by_task(lines, operating))
-        for task, basis, own in tasks:
-            prefix = re.sub(r"\W+", "-", f"{task} ") * (len(tasks) > 1)
-            content["tasks"].append(
-                {"name": task, "basis": basis.partition(";")[0]}
-                | page.task(records[records["task"] == task], own, exhibits, prefix)
-            )
-        if len(tasks) > 1:
-            areas = records[records["metric"] == "roc_auc"]
-            content["ranks"] = list(arrange_ranks(ranks_across_tasks(areas)))
-        content |= {"problems": list(exhibits.problems)} | _again(store)
+        if rows:
+            page.read_rows(Path(data) if isinstance(data, str) else data)
+        content |= page.results(operating) | _again(page.store)
     content["experiments"] = [page.experiment(name) for name in experiments]
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, trim_blocks=True
     )
     text = environment.get_template("report.html").render(content, title=folder.resolve().name)
-    put(path := folder / "report.html", text.encode())
+    path = page_path(folder)
+    put(path, text.encode(errors="backslashreplace"))
+    if path.name != "report.html":
+        say(f"{folder / 'report.html'} was not written by tabular-harness, and is left as it is.")
     return path
 
 
 class _Page:
     def __init__(self, folder: Path) -> None:
-        self.folder, self.palette = folder, Palette()
+        self.folder = folder
+        self.store = Store(folder)
+        self.palette = Palette()
+        self._exhibits: Exhibits | None = None  # without them, the page has no rows
+        self._declared: set[str] = set()
+        self._problems: dict[str, None] = {}
 
-    def task(
-        self, records: pd.DataFrame, lines: list[Measured], exhibits: Exhibits, prefix: str
-    ) -> dict[str, Any]:
-        plots, shown = Plots(records, lines, self.palette), records.dropna(subset="low")["metric"]
+    def read_rows(self, data: pd.DataFrame | Path | None) -> None:
+        exhibits = Exhibits(self.store, data, self._problems)
+        try:
+            self._declared = declared_columns(self.store)
+        except HarnessError as error:
+            self._problems[str(error)] = None
+        else:
+            self._exhibits = exhibits
+
+    def results(self, operating: Operating) -> dict[str, Any]:
+        lines = read_lines([self.folder])
+        _withhold_failures(lines)
+        records = summarise(lines, operating=operating)
+        by_name = list(by_task(lines, operating))
+        several = len(by_name) > 1
+        tasks = []
+        for name, basis, measured in by_name:
+            prefix = re.sub(r"\W+", "-", f"{name} ") if several else ""
+            sections = self._task(records[records["task"] == name], measured, prefix)
+            tasks.append({"name": name, "basis": basis.partition(";")[0]} | sections)
+        areas = records[records["metric"] == "roc_auc"]
+        ranks = list(arrange_ranks(ranks_across_tasks(areas))) if several else []
+        return {"tasks": tasks, "ranks": ranks, "problems": list(self._problems)}
+
+    def _task(self, records: pd.DataFrame, lines: list[Measured], prefix: str) -> dict[str, Any]:
+        plots = Plots(records, lines, self.palette)
+        shown = records.dropna(subset="low")["metric"]
         metrics = ["roc_auc", *(name for name in shown.unique() if name != "roc_auc")]
-        return {
-            "findings": findings(records, lines[0].line.test.record.leaks),
+        sections = {
+            "findings": findings(records, lines),
             "tables": {m: next(arrange(records[records["metric"] == m], (), ())) for m in metrics},
             "plots": [self._plot(prefix + name, *rest) for name, *rest in plots.all()],
             "crowded": len(plots.leading) == MOST_LINES and MOST_LINES,
-            "confusions": [_confusion(own) for own in plots.leading],
+            "confusions": [_confusion(measured) for measured in plots.leading],
             "per": _PER,
-            "coarseness": _coarseness(lines[0]),
-            "prompts": list(_prompts(lines, exhibits)),
-            "mistakes": [_mistakes(own, exhibits) for own in _worth_a_look(plots.leading, lines)],
         }
+        if self._exhibits:
+            sections |= examples(lines, plots.leading, self._exhibits, self._declared)
+        return sections
 
     def experiment(self, name: str) -> dict[str, Any]:
-        with reading(folder := self.folder / name):
+        folder = self.folder / name
+        with reading(folder, f"Run `harness {name}` again."):
             known = folder / "about.json"
             about: Any = json.loads(known.read_bytes()) if known.exists() else {"basis": ""}
             summary = pd.read_csv(folder / "summary.csv").drop(columns="note", errors="ignore")
@@ -115,71 +139,26 @@ class _Page:
         }
 
 
-def _name(own: Measured) -> str:
-    return f"{title_of(own.line.names)}, {shots_words(own.line.names['shots'])}"
+def _withhold_failures(lines: list[Line]) -> None:
+    """The error of a template or a library may quote a row."""
+    for line in lines:
+        for cell in line.cells.values():
+            if cell.entry.problem == "failed":
+                cell.entry.note = "it failed, and `harness table` prints the cause"
 
 
-def _coarseness(own: Measured) -> str:
-    """What one false alarm counts for in a matrix, if the legitimate rows are a sample."""
-    test, rows = own.line.test, own.shared[0]
-    return significant(_PER * (1 - test.rate) / rows, 2) if test.record.is_sampled(rows) else ""
-
-
-def _confusion(own: Measured) -> dict[str, Any]:
-    sample = own.sample
+def _confusion(measured: Measured) -> dict[str, Any]:
+    sample = measured.sample
     rates = sample.caught / sample.sizes[1], sample.false_alarms / sample.sizes[0]
     shares = Confusion.at(sample.rate, *rates)._asdict()
-    return {"name": _name(own)} | {
-        k: significant(_PER * v.mean(), 3, whole=True) for k, v in shares.items()
-    }
+    counts = {name: significant(_PER * v.mean(), 3, whole=True) for name, v in shares.items()}
+    return {"name": line_name(measured), "coarseness": _coarseness(measured)} | counts
 
 
-def _prompts(lines: list[Measured], exhibits: Exhibits) -> Iterator[dict[str, Any]]:
-    """For each template, with the fewest shots that it has beyond none."""
-    chosen: dict[tuple[str, str], Measured] = {}
-    for own in sorted(lines, key=lambda own: shots_order(own.line.names["shots"]) or np.inf):
-        method = own.line.names["method"]
-        if own.finished and issubclass(LEARNERS.get(method, object), Reader):
-            chosen.setdefault((method, own.line.names["template"]), own)
-    for own in chosen.values():
-        seed, cell = next(iter(own.finished.items()))
-        if found := exhibits.prompt(cell.entry):
-            yield {"name": f"{_name(own)}, seed {seed}, row {found[0]}", "text": found[1]}
-
-
-def _worth_a_look(leading: list[Measured], lines: list[Measured]) -> list[Measured]:
-    """The best line, and the encoder, which can say where it looked."""
-    best = sorted(leading, key=lambda own: -(own.estimate("roc_auc").value or 0))[:1]
-    encoders = [own for own in lines if own.finished and own.line.names["method"] == "encoder"]
-    last = sorted(encoders, key=lambda own: shots_order(own.line.names["shots"]))[-1:]
-    return best + [own for own in last if own is not best[0]]
-
-
-def _mistakes(own: Measured, exhibits: Exhibits) -> Grid:
-    seed, cell = next(iter(own.finished.items()))
-    scores = cell.scores(own.shared).assign(fraud=np.repeat([False, True], own.shared))
-    wrong = scores[scores["fraud"] != scores["decision"]].sort_values("score", kind="stable")
-    worst = pd.concat([wrong[wrong["fraud"]][:_MISTAKES], wrong[~wrong["fraud"]][::-1][:_MISTAKES]])
-    ids = worst.index.tolist()
-    columns: dict[str, list[str]] = {
-        "row": list(map(str, ids)),
-        "mistake": ["missed fraud" if fraud else "false alarm" for fraud in worst["fraud"]],
-        "score": [f"{score:.2f}" for score in worst["score"]],
-    }
-    if own.line.names["method"] == "encoder":
-        weights = [exhibits.weights(cell.entry, row) for row in ids]
-        if all(found is not None for found in weights):
-            columns["heaviest columns"] = [
-                ", ".join(f"{c} {w:.2f}" for c, _, w in found[:_HEAVIEST].to_numpy())
-                for found in weights
-                if found is not None
-            ]
-    values = pd.DataFrame(exhibits.rows(cell.entry, ids))
-    body = pd.concat([pd.DataFrame(columns), values], axis=1)
-    notes = ["It made no mistake on these rows."] * (not ids)
-    return Grid(
-        f"{_name(own)}, seed {seed}", list(body.columns), body.to_numpy().tolist(), 2, notes
-    )
+def _coarseness(measured: Measured) -> str:
+    """What one false alarm counts for in a line's matrix, if its legitimate rows are a sample."""
+    test, rows = measured.line.test, measured.sample.sizes[0]
+    return significant(_PER * (1 - test.rate) / rows, 2) if test.record.is_sampled(rows) else ""
 
 
 def _again(store: Store) -> dict[str, Any]:

@@ -1,92 +1,129 @@
-"""The report's opening sentences, computed from one task's ROC-AUCs."""
+"""The report's opening sentences. Each rests on paired comparisons of one task's ROC-AUCs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import pandas as pd
 
 from harness.experiment.request import TREES
 from harness.report.layout import shots_order
-from harness.report.verdicts import title_of
+from harness.report.lines import shown
+from harness.report.measured import Measured
+from harness.report.verdicts import beside, title_of
 
 _MOST_NAMED = 2
+_METRIC = "roc_auc"
 
 
-def findings(records: pd.DataFrame, leaks: list[str]) -> list[str]:
-    figures = records[records["status"] == "ok"]
-    areas = figures[figures["metric"] == "roc_auc"]
-    tokens = figures[figures["metric"] == "tokens_per_row"]
+def findings(records: pd.DataFrame, lines: list[Measured]) -> list[str]:
+    areas = records[(records["status"] == "ok") & (records["metric"] == _METRIC)]
+    leaks = lines[0].line.test.record.leaks
+    compared = [one for one in lines if one.line.names["method"] in (*TREES, "llm")]
+    compared = [one for one in compared if one.estimate(_METRIC).status == "ok"]
     return [
         *(f"Take these figures with care. There is a {leak}." for leak in leaks),
-        *_winners(areas),
-        *_trees_and_llm(areas),
-        *_templates(areas[areas["method"] == "llm"], tokens[tokens["method"] == "llm"]),
+        *_leaders(areas),
+        *_trees_and_llm(compared),
+        *_templates([one for one in compared if _family(one) == "llm"]),
     ]
 
 
-def _columns(areas: pd.DataFrame) -> Iterator[tuple[Any, pd.DataFrame]]:
+def _leaders(areas: pd.DataFrame) -> Iterator[str]:
+    """From the verdicts that the table shows."""
     for shots in sorted(areas["shots"].unique(), key=shots_order):
-        yield (
-            shots,
-            areas[areas["shots"] == shots].sort_values("value", ascending=False, kind="stable"),
-        )
-
-
-def _winners(areas: pd.DataFrame) -> Iterator[str]:
-    for shots, column in _columns(areas):
-        best, others = column.iloc[0], column[1:]
-        tied = [title_of(own) for own in others[others["verdict"] != "behind"].to_dict("records")]
-        verb = "leads with" if len(others) else "has"
-        text = f"With {_labels(shots)}, {title_of(best)} {verb} a ROC-AUC of {best['value']:.3f}"
-        if best["low"] <= 0.5:
-            text += ", which is not surely above chance"
-        if len(tied) == len(others) > 1:
-            text += f"; none of the {len(others)} others can be told from it"
-        elif len(tied) > _MOST_NAMED:
-            text += f"; {len(tied)} of the {len(others)} others cannot be told from it"
-        elif tied:
-            text += f"; {' and '.join(tied)} cannot be told from it"
-        elif len(others):
-            text += ", surely ahead of the rest"
+        column = areas[areas["shots"] == shots].to_dict("records")
+        first, *others = sorted(column, key=lambda one: (one["verdict"] != "best", -one["value"]))
+        close = [title_of(one) for one in others if one["verdict"] != "behind"]
+        verb = "ranks first with" if others else "has"
+        text = f"With {_labels([shots])}, {title_of(first)} {verb} a ROC-AUC of"
+        text += f" {first['value']:.3f}"
+        if first["low"] <= 0.5:
+            text += ", which is not significantly above chance"
+        if len(close) == len(others) > 1:
+            text += "; no other method is significantly worse"
+        elif len(close) > _MOST_NAMED:
+            text += f"; its lead over {len(close)} of the {len(others)} others is not significant"
+        elif close:
+            text += f"; its lead over {_listed(close)} is not significant"
+        elif others:
+            text += "; every other method is significantly worse"
         yield f"{text}."
 
 
-def _trees_and_llm(areas: pd.DataFrame) -> Iterator[str]:
-    leads = {}
-    for shots, column in _columns(areas):
-        trees, llm = (column[column["method"].isin(own)]["value"] for own in (TREES, ["llm"]))
-        if len(trees) and len(llm):
-            leads[shots] = trees.max() >= llm.max()
-    if not leads:
-        return
-    counts = list(leads)
-    behind = [shots for shots, tree in leads.items() if not tree]
-    if not behind:
-        yield f"The best tree is at or above the prompted LLM from {_labels(counts[0])} on."
-    elif behind[-1] == counts[-1]:
-        yield f"The trees have not overtaken the prompted LLM by {_labels(counts[-1])}."
-    else:
-        after = counts[counts.index(behind[-1]) + 1]
-        again = ", having also led at fewer" * any(leads[k] for k in counts[: counts.index(after)])
-        span = f"between {behind[-1]} and {_labels(after)}"
-        yield f"The trees overtake the prompted LLM {span}{again}."
+def _trees_and_llm(lines: list[Measured]) -> Iterator[str]:
+    for winner, shots in _winners(lines, _family).items():
+        yield {
+            "llm": f"With {_labels(shots)}, the prompted LLM is significantly better than every"
+            " tree model.",
+            "trees": f"With {_labels(shots)}, the best tree model is significantly better than the"
+            " prompted LLM.",
+            None: f"With {_labels(shots)}, the difference between the tree models and the prompted"
+            " LLM is not significant.",
+        }[winner]
 
 
-def _templates(areas: pd.DataFrame, tokens: pd.DataFrame) -> Iterator[str]:
-    if areas["template"].nunique() < 2:
-        return
-    by_shots = areas.astype({"shots": str}).pivot_table("value", "shots", "template").dropna()
-    if by_shots.empty:
-        return
-    means, most = by_shots.mean().sort_values(ascending=False), max(by_shots.index, key=shots_order)
-    costs = tokens[tokens["shots"].astype(str) == most].groupby("template")["value"].mean()
-    (best, *others) = means.index
-    rest = "; ".join(f"{name} has {means[name]:.3f} and {costs[name]:,.0f}" for name in others)
-    yield (
-        f"The best template over all shot counts is {best}, with a mean ROC-AUC of"
-        f" {means[best]:.3f} and prompts of {costs[best]:,.0f} tokens at {_labels(most)} ({rest})."
-    )
+def _templates(lines: list[Measured]) -> Iterator[str]:
+    """Templates are compared only under one model and the same settings."""
+    setups: dict[str, list[Measured]] = {}
+    for one in lines:
+        setup = " ".join(shown(one.line.names[key]) for key in ("model", "variant")).strip()
+        setups.setdefault(setup, []).append(one)
+    for setup, group in setups.items():
+        subject = f"The best template for {setup}" if len(setups) > 1 else "The best template"
+        winners = _winners(group, _template)
+        for winner, shots in winners.items():
+            if winner is None:
+                outcome = "undecided: none is significantly better than all the others"
+            else:
+                outcome = f"{winner}: every other is significantly worse"
+            yield f"{subject} with {_labels(shots)} is {outcome}."
+        if winners:
+            most = max((count for shots in winners.values() for count in shots), key=shots_order)
+            yield _prompt_lengths(_with_shots(group, most), most)
 
 
-def _labels(shots: Any) -> str:
-    return "no labels" if str(shots) == "0" else f"{shots} labels"
+def _prompt_lengths(column: list[Measured], shots: Any) -> str:
+    lengths = [
+        f"{one.estimate('tokens_per_row').value:,.0f} tokens in {_template(one)}" for one in column
+    ]
+    return f"With {_labels([shots])}, the mean prompt has {_listed(lengths)}."
+
+
+def _winners(lines: list[Measured], side: Callable[[Measured], str]) -> dict[str | None, list[Any]]:
+    """The shot counts at which each side wins; under None, those with no significant winner.
+
+    A side wins if its leading line is significantly better than every line of the other sides.
+    """
+    winners: dict[str | None, list[Any]] = {}
+    for shots in sorted({one.line.names["shots"] for one in lines}, key=shots_order):
+        column = _with_shots(lines, shots)
+        if len(set(map(side, column))) < 2:
+            continue
+        leader = max(column, key=lambda one: one.estimate(_METRIC).value or 0)
+        # Its own side is compared too, since the correction must count all that it was picked from.
+        others = [one for one in column if one is not leader]
+        judged = zip(others, beside(others, leader, _METRIC), strict=True)
+        wins = all(verdict == "behind" for one, (_, verdict) in judged if side(one) != side(leader))
+        winners.setdefault(side(leader) if wins else None, []).append(shots)
+    return winners
+
+
+def _with_shots(lines: list[Measured], shots: Any) -> list[Measured]:
+    return [one for one in lines if one.line.names["shots"] == shots]
+
+
+def _family(measured: Measured) -> str:
+    return "trees" if measured.line.names["method"] in TREES else "llm"
+
+
+def _template(measured: Measured) -> str:
+    return shown(measured.line.names["template"])
+
+
+def _labels(shots: Sequence[Any]) -> str:
+    counts = [str(count) for count in shots]
+    return "no labels" if counts == ["0"] else f"{_listed(counts)} labels"
+
+
+def _listed(words: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
