@@ -209,7 +209,9 @@ def words_of(path):
 
 def test_the_page_masks_what_looks_personal_and_prompts_stay(people, tiny, tiny_bert):
     options = people | {"label": "fraud", "model": tiny}
-    harness.run("people.csv", method="llm", template=["list", "json", "narrative"], **options)
+    Path("born.jinja").write_text('{{ row.dob | time("%Y-%m") }} {{ answer }}')
+    templates = ["list", "json", "narrative", "born.jinja"]
+    harness.run("people.csv", method="llm", template=templates, **options)
     settings = {"encoder.epochs": 1, "encoder.overflow": "cut"}
     harness.run("people.csv", method="encoder", encoder=tiny_bert, set=settings, **options)
     harness.bandit("people.csv", label="fraud", category="street", rounds=100, runs=2, out="run")
@@ -218,7 +220,7 @@ def test_the_page_masks_what_looks_personal_and_prompts_stay(people, tiny, tiny_
     assert text.count("<pre>\n") == 4 and "from [personal]" in text and "at [personal]" in text
     assert "Lamp</td>" in text and "Masked within their text: memo." in text
     masked = "holder_name (names), street (addresses), dob (birth dates), ssn (identity numbers)."
-    assert masked in text
+    assert masked in text and "computes with a column that this page masks" in text
     (shown,) = harness.show_prompts("list", "people.csv", label="fraud", model=tiny)
     assert "Zyx Holder" in shown["prompt"]
 

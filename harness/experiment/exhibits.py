@@ -26,6 +26,7 @@ _NO_RUNS = "This folder does not record its runs. Run their commands again."
 _NO_FRAME = "The run's table was a DataFrame. Give it as `data`."
 _OTHER_TABLE = "The table is not as it was in the run."
 _OTHER_PROMPT = "A template, a model or the list of personal columns is not as it was in the run."
+_NEEDS_VALUES = "A template computes with a column that this page masks."
 _UNREADABLE = "The table, a template or a model cannot be used. `harness report` prints the cause."
 
 
@@ -63,11 +64,14 @@ class Exhibits:
             ((row, asked),) = bench.chosen([])
             reader, _ = self._reader(bench, cell, row)
             shown = masked([row])
-            if not isinstance(reader, CausalReader):
-                return row, reader.texts(shown)[0]
-            used = reader.prompter(asked, 0)
-            shots, labels = masked(used.shot_rows), bench.table.labels[used.shot_rows]
-            return row, Prompter(used.wording, used.tokens, shots, labels, shown).text(shown)
+            try:
+                if not isinstance(reader, CausalReader):
+                    return row, reader.texts(shown)[0]
+                used = reader.prompter(asked, 0)
+                shots, labels = masked(used.shot_rows), bench.table.labels[used.shot_rows]
+                return row, Prompter(used.wording, used.tokens, shots, labels, shown).text(shown)
+            except HarnessError:  # it worked in the run, on the real values
+                self.problems[_NEEDS_VALUES] = None
         return None
 
     def weights(self, entry: Entry, row: int) -> pd.DataFrame | None:
