@@ -1,9 +1,8 @@
-"""What a template sees of a row: cells that print as safe, readable text."""
+"""The columns that a template sees, and how their values are formatted as cells."""
 
 import math
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 from typing import Any
@@ -12,18 +11,12 @@ import pandas as pd
 
 from harness.data.table import Rows
 from harness.data.task import Column, Format, Task
+from harness.prompts.text import one_line as one_line
+from harness.prompts.values import Row, make_cell
 
 MISSING = "missing"
-ANSWER, BREAK, SLOT = "\ue000", "\ue001", "\ue002"  # private-use marks; `one_line` escapes them
-_UNPRINTED = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ue000-\ue002]")
 _LEVEL_CUTS = [0.05, 0.25, 0.75, 0.95]
 _CODE_NAME = re.compile(r"[A-Za-z]{1,3} ?\d+")
-TRACE = re.compile("\ue003(\\d+)\ue004(.*?)\ue005", re.DOTALL)  # what `Cell.traced` writes
-
-
-def one_line(text: str) -> str:
-    """A line break or control character becomes its backslash escape."""
-    return _UNPRINTED.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def significant(number: float, digits: int, *, whole: bool = False) -> str:
@@ -47,13 +40,24 @@ class ColumnFacts:
     deviation: float
 
 
-@dataclass
+@dataclass(eq=False)
 class ColumnInfo:
+    """In a template it prints as its name, and equals its name or its key."""
+
     key: str
     name: str
     meaning: str
     format: Format | None
-    _training: pd.Series | ColumnFacts | None = field(repr=False)  # None unless it holds numbers
+    _training: pd.Series | ColumnFacts | None  # None unless it holds numbers
+
+    def __eq__(self, other: object) -> bool:
+        return other is self or (isinstance(other, str) and other in (self.key, self.name))
+
+    def __str__(self) -> str:
+        return self.name
+
+    def __repr__(self) -> str:
+        return repr(self.name)
 
     @cached_property
     def _facts(self) -> ColumnFacts:
@@ -93,64 +97,6 @@ class ColumnInfo:
         return significant(value, 3, whole=True)
 
 
-@dataclass(frozen=True, slots=True)
-class Cell:
-    column: ColumnInfo
-    text: str
-    _stored: Any
-    trace: int | None = None  # the column's number, when its text is to be found again
-
-    @property
-    def name(self) -> str:
-        return self.traced(self.column.name)
-
-    @property
-    def deviation(self) -> float:
-        """Standard deviations above the training rows' mean; 0 for anything but a number."""
-        if not isinstance(self._stored, float):
-            return 0.0
-        mean, spread = self.column.spread
-        return (self._stored - mean) / spread if spread > 0 else 0.0
-
-    @property
-    def meaning(self) -> str:
-        return self.column.meaning
-
-    @property
-    def missing(self) -> bool:
-        return self._stored is None
-
-    @property
-    def value(self) -> Any:
-        """A number, a time, one line of text, or none."""
-        return self.text if isinstance(self._stored, str) else self._stored
-
-    def traced(self, text: str) -> str:
-        return text if self.trace is None else f"\ue003{self.trace}\ue004{text}\ue005"
-
-    def __str__(self) -> str:
-        return self.traced(self.text)
-
-
-class Row:
-    """Loops over its cells, and gives one by its column's key: `row.amount`, `row["a b"]`."""
-
-    def __init__(self, cells: list[Cell]) -> None:
-        self._cells = cells
-
-    def __iter__(self) -> Iterator[Cell]:
-        return iter(self._cells)
-
-    def __len__(self) -> int:
-        return len(self._cells)
-
-    def __getitem__(self, key: str) -> Cell:
-        for cell in self._cells:
-            if cell.column.key == key:
-                return cell
-        raise KeyError(key)
-
-
 def facts_of(columns: list[ColumnInfo]) -> dict[str, ColumnFacts | None]:
     return {own.key: None if own._training is None else own._facts for own in columns}
 
@@ -175,5 +121,5 @@ def to_rows(rows: Rows, columns: list[ColumnInfo], digits: int | None) -> list[R
         stored = values.astype(object).where(values.notna(), None).tolist()
         # Templates get built-in types only: pandas and NumPy objects have methods that write files.
         stored = [v.to_pydatetime() if isinstance(v, pd.Timestamp) else v for v in stored]
-        by_column.append([Cell(column, column.text(value, digits), value) for value in stored])
+        by_column.append([make_cell(column, column.text(value, digits), value) for value in stored])
     return [Row(list(cells)) for cells in zip(*by_column, strict=True)]

@@ -3,15 +3,18 @@
 import json
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import wraps
 from typing import Any
 
 from jinja2 import Undefined
 
-from harness.prompts.cells import MISSING, Cell, Row, one_line, significant
+from harness.prompts.cells import MISSING, significant
+from harness.prompts.printing import printable
+from harness.prompts.text import one_line
+from harness.prompts.values import Cell, Row, traced, with_trace
 
+_ITEM_MARKS = re.compile(r'[,\[\]"]')
 _LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},
     "\\": r"\textbackslash{}",
@@ -52,7 +55,9 @@ def time(value: datetime | float, pattern: str = "%H:%M", unit: str = "hours") -
 
 def level(cell: Cell) -> str:
     """Where a number stands among the training rows. Anything else prints as it is."""
-    if isinstance(cell, Undefined) or not isinstance(cell.value, float):
+    if not isinstance(cell, Cell | Undefined):
+        raise ValueError("`level` needs a cell itself, as in `row.amount | level`.")
+    if not isinstance(cell.value, float):
         return str(cell)
     lowest, low, high, highest = cell.column.quantiles
     if cell.value < low:
@@ -71,7 +76,8 @@ def as_json(given: Any) -> str:
 
 def item(given: Any) -> str:
     """An item of a bracketed list, quoted if it could pass for several."""
-    return as_json(given) if re.search(r'[,\[\]"]', str(given)) else str(given)
+    text = str(given)
+    return as_json(given) if _ITEM_MARKS.search(text) else text
 
 
 def markdown(given: Any) -> str:
@@ -100,12 +106,17 @@ def extremes(cells: Iterable[Cell], count: int) -> list[Cell]:
     return sorted(unusual, key=lambda cell: -abs(cell.deviation))[:count]
 
 
-def _keeping_trace(function: Callable[..., str]) -> Callable[..., str]:
+def keeping_trace(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For a filter that prints its value: the text that it makes of a cell is that column's."""
+
     @wraps(function)
-    def apply(given: Any, *arguments: Any, **options: Any) -> str:
-        if isinstance(given, Cell) and given.trace is not None:
-            return given.traced(function(replace(given, trace=None), *arguments, **options))
-        return function(given, *arguments, **options)
+    def apply(given: Any, /, *arguments: Any, **options: Any) -> Any:
+        if not isinstance(given, Cell):
+            return function(printable(given), *arguments, **options)
+        if given.trace is None:
+            return function(given, *arguments, **options)
+        result = function(with_trace(given, None), *arguments, **options)
+        return traced(result, given.trace) if isinstance(result, str) else result
 
     return apply
 
@@ -121,7 +132,7 @@ _OF_A_CELL: dict[str, Callable[..., str]] = {
     "latex": latex,
 }
 FILTERS: dict[str, Callable[..., Any]] = {
-    **{name: _keeping_trace(function) for name, function in _OF_A_CELL.items()},
+    **{name: keeping_trace(function) for name, function in _OF_A_CELL.items()},
     "tell": tell,
     "untold": untold,
     "extremes": extremes,

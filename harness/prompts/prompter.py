@@ -1,6 +1,7 @@
 """A template, some shots and a prompt style, joined into the prompts of a cell."""
 
-from dataclasses import dataclass, replace
+from collections import UserDict
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
@@ -8,11 +9,13 @@ from harness.data.table import Labels, Rows
 from harness.data.task import Task
 from harness.engines.base import Prompt
 from harness.errors import InputError
-from harness.prompts.cells import TRACE, ColumnInfo, Row, to_rows
+from harness.prompts.cells import ColumnInfo, to_rows
 from harness.prompts.template import Template
+from harness.prompts.text import TRACE
 from harness.prompts.tokens import Continuations, Tokens
 
 Style = Literal["plain", "chat", "turns"]
+_MOST_CHECKED_ROWS = 200
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,8 @@ class Wording:
 
     @cached_property
     def variables(self) -> dict[str, Any]:
-        labels = {"legitimate": self.labels[0], "fraud": self.labels[1]}
+        # Not a dict, which a template could print whole.
+        labels = UserDict(legitimate=self.labels[0], fraud=self.labels[1])
         keys = {column.key for column in self.columns}
         return {
             "question": self.task.question,
@@ -40,13 +44,27 @@ class Wording:
     def examples(self, rows: Rows) -> list[tuple[str, str]]:
         """Each row's text before and after its answer."""
         cells = to_rows(rows, self.columns, self.digits)
+        if cells:
+            self.template.check_printed_order(self.variables, cells[0])
         return [self.template.example(self.variables, row) for row in cells]
+
+    def check(self, rows: Rows) -> None:
+        """Render each column's first missing value and first zero, so that errors come early."""
+        if self.template.built_in:
+            return
+        first_rows: set[int] = set()
+        for column in self.columns:
+            values = rows[column.key]
+            suspects = [values.isna()]
+            if values.dtype.kind == "f":
+                suspects.append(values == 0)  # a template may divide by it
+            first_rows.update(int(found.argmax()) for found in suspects if found.any())
+        self.examples(rows.iloc[sorted(first_rows)[:_MOST_CHECKED_ROWS]])
 
     def traced(self, row: Rows) -> tuple[str, list[str | None]]:
         """One row's text before its answer, and for each character the column that wrote it."""
         (cells,) = to_rows(row, self.columns, self.digits)
-        marked = Row([replace(cell, trace=at) for at, cell in enumerate(cells)])
-        pieces = TRACE.split(self.template.example(self.variables, marked)[0])
+        pieces = TRACE.split(self.template.traced_example(self.variables, cells)[0])
         text = pieces[0]
         owners: list[str | None] = [None] * len(text)
         for at, own, rest in zip(pieces[1::3], pieces[2::3], pieces[3::3], strict=True):

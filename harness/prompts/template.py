@@ -1,32 +1,33 @@
 """A sandboxed Jinja file with an `intro` block, written once, and an `example` block for a row."""
 
-import math
 import re
-import traceback
-from collections.abc import Callable, Iterable, Sized
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, wraps
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, cast
 
 import jinja2
-from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2 import nodes
 
-from harness.errors import InputError, suggest
+from harness.errors import InputError
 from harness.files import TEMPLATES, read_text
-from harness.prompts.cells import ANSWER, MISSING, Row
-from harness.prompts.filters import FILTERS
+from harness.prompts.answer import answer_lines, guard_answer
+from harness.prompts.line_breaks import add_soft_breaks, begins_with_whitespace, resolve_soft_breaks
+from harness.prompts.messages import error_line, explain
+from harness.prompts.order import ColumnOrder, check_order, late_column_message
+from harness.prompts.sandbox import Sandbox, check_length
+from harness.prompts.text import ANSWER, TRACE
+from harness.prompts.values import Row, with_trace
 
-LONGEST_OUTPUT = 1_000_000  # characters from one block
-_MOST_STEPS = 1_000_000  # calls, and turns of a range
-_PADDING = {"batch", "center", "expandtabs", "indent", "ljust", "rjust", "slice", "zfill"}
+RENDERING_VERSION = 2  # raise it when the same template would give other prompts
 
 STARTER = """\
 {# Describe this template here, in one line. #}
 {#
   intro is written once. It can use question, labels.fraud, labels.legitimate and columns.
   example is written for each shot and for the row in question. It can also use row and answer.
-  One cell is row.amount; it has .name, .meaning, .value and .missing.
+  One cell is row.amount. It acts as its value, and has .name, .meaning, .value and .missing.
   Filters: money, digits, time, level, json, item, markdown, latex, extremes.
 #}
 {% block intro %}
@@ -44,62 +45,26 @@ Answer: {{ answer }}
 """
 
 
-class _Sandbox(ImmutableSandboxedEnvironment):
-    """It also refuses what would take all of the memory or never end."""
-
-    intercepted_binops = frozenset({"*", "**"})
-    calls = 0  # in this block
-
-    def call_binop(self, context: Any, operator: str, left: Any, right: Any) -> Any:
-        if operator == "**" and abs(right) * math.log10(max(2, abs(left))) > 300:
-            raise ValueError("that power is too large")
-        for repeated, times in ((left, right), (right, left)):
-            if operator == "*" and isinstance(repeated, Sized) and isinstance(times, int):
-                _check_length(len(repeated) * times)
-        return super().call_binop(context, operator, left, right)
-
-    def call(self, context: Any, function: Any, /, *arguments: Any, **options: Any) -> Any:
-        if getattr(function, "__name__", "") in _PADDING:
-            _check_widths(arguments)
-        result = super().call(context, function, *arguments, **options)
-        self.calls += len(result) if isinstance(result, range) else 1
-        if self.calls > _MOST_STEPS:
-            raise ValueError(f"it took over {_MOST_STEPS:,} steps for one row")
-        return result
-
-
-def _check_widths(arguments: Iterable[Any]) -> None:
-    _check_length(max((own for own in arguments if isinstance(own, int)), default=0))
-
-
-def _bounded(padding: Callable[..., Any]) -> Callable[..., Any]:
-    @wraps(padding)
-    def pad(*arguments: Any, **options: Any) -> Any:
-        _check_widths([*arguments[1:], *options.values()])
-        return padding(*arguments, **options)
-
-    return pad
-
-
-def _check_length(length: int) -> None:
-    if length > LONGEST_OUTPUT:
-        raise ValueError(f"it wrote over {LONGEST_OUTPUT:,} characters for one row")
+@dataclass(frozen=True)
+class _Compiled:
+    template: jinja2.Template
+    answer_lines: list[int]
+    order: ColumnOrder
+    begins_with_whitespace: bool  # of the example
 
 
 @cache
-def _compile(source: str) -> jinja2.Template:
-    environment = _Sandbox(
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-        finalize=lambda value: MISSING if value is None else value,
-    )
-    environment.filters.update(FILTERS)
-    for name in _PADDING & environment.filters.keys():
-        environment.filters[name] = _bounded(environment.filters[name])
-    del environment.filters["random"], environment.globals["lipsum"]  # stored scores must repeat
-    return environment.from_string(source)
+def _compile(source: str) -> _Compiled:
+    sandbox = Sandbox()
+    tree = sandbox.parse(add_soft_breaks(sandbox, source))
+    blocks = {block.name: block.body for block in tree.find_all(nodes.Block)}
+    top_level = tree.body if blocks else []
+    example = blocks.get("example", tree.body)
+    order = check_order(top_level, example)
+    guard_answer(sandbox, tree)
+    sandbox.adapt(tree)
+    template = sandbox.from_string(tree)
+    return _Compiled(template, answer_lines(tree), order, begins_with_whitespace(example))
 
 
 @dataclass(frozen=True)
@@ -113,12 +78,7 @@ class Template:
     def load(cls, name: str) -> "Template":
         path = TEMPLATES.find(name)
         template = cls(path, read_text(path))
-        try:
-            blocks = set(_compile(template.source).blocks)
-        except jinja2.TemplateSyntaxError as error:
-            raise InputError(f"{path}, line {error.lineno}: {error.message}") from None
-        except RecursionError:
-            raise InputError(f"{path} is nested too deeply.") from None
+        blocks = set(template._compiled.template.blocks)
         if unknown := blocks - {"intro", "example"}:
             raise InputError(
                 f"{path}: the block '{min(unknown)}' is neither 'intro' nor 'example'."
@@ -143,35 +103,90 @@ class Template:
         """Whether it may read the task's narrative."""
         return "narrative" in self.source
 
+    @cached_property
+    def built_in(self) -> bool:
+        """Whether its text is that of a built-in template, wherever the file is."""
+        return any(read_text(path) == self.source for path in TEMPLATES.built_in.glob("*.jinja"))
+
+    @property
+    def identity(self) -> Any:
+        """What stored scores are keyed by. Built-in templates read alike in every version."""
+        return self.source if self.built_in else [self.source, RENDERING_VERSION]
+
     def intro(self, variables: dict[str, Any]) -> str:
-        return self._render("intro", variables) if "intro" in _compile(self.source).blocks else ""
+        if "intro" not in self._compiled.template.blocks:
+            return ""
+        text = self._render("intro", variables)
+        return self._apart_from_next(text) if text else ""
 
     def example(self, variables: dict[str, Any], row: Row) -> tuple[str, str]:
         """The text before the answer and the text after it."""
-        before, *after = self._render("example", variables | {"row": row, "answer": ANSWER}).split(
-            ANSWER
-        )
+        before, after = self._split(variables, row)
+        return before, self._apart_from_next(after)
+
+    def traced_example(self, variables: dict[str, Any], row: Row) -> tuple[str, str]:
+        """The same two texts, with marks around what each column wrote."""
+        return self._split(variables, Row([with_trace(cell, at) for at, cell in enumerate(row)]))
+
+    def check_printed_order(self, variables: dict[str, Any], row: Row) -> None:
+        """Find the late columns that the source does not show, such as those that a loop skips."""
+        if not self._compiled.order.uncertain:
+            return
+        early = late = set[str]()
+        with suppress(InputError):  # the marks can upset a template that measures its text
+            early, late = (
+                {row[int(at)].column.key for at, _ in TRACE.findall(text)}
+                for text in self.traced_example(variables, row)
+            )
+        # Values that are printed through `.value` have no marks, so no marks prove nothing.
+        if early and (unseen := late - early - self._compiled.order.named_early):
+            message = late_column_message(f"'{min(unseen)}'")
+            raise self._error(self._compiled.answer_lines[0], message)
+
+    @property
+    def _compiled(self) -> _Compiled:
+        try:
+            return _compile(self.source)
+        except jinja2.TemplateSyntaxError as error:
+            raise self._error(error.lineno, str(error.message)) from None
+        except RecursionError:
+            raise InputError(f"{self.path} is nested too deeply.") from None
+
+    def _error(self, line: int | None, message: str) -> InputError:
+        place = f"{self.path}, line {line}" if line else self.path
+        return InputError(f"{place}: {message}")
+
+    def _apart_from_next(self, text: str) -> str:
+        if text[-1:].isspace() or self._compiled.begins_with_whitespace:
+            return text
+        return text + "\n"
+
+    def _split(self, variables: dict[str, Any], row: Row) -> tuple[str, str]:
+        text = self._render("example", variables | {"row": row, "answer": ANSWER})
+        before, *after = text.split(ANSWER)
         if len(after) != 1:
-            raise InputError(
-                f"{self.path} must write {{{{ answer }}}} once for each row, where the label"
-                f" goes; it wrote it {len(after)} times."
+            raise self._error(
+                max(self._compiled.answer_lines, default=None),
+                "it must write {{ answer }} once for each row, where the label goes; it wrote it"
+                f" {len(after)} times.",
             )
         return before, after[0]
 
     def _render(self, block: str, variables: dict[str, Any]) -> str:
-        compiled = _compile(self.source)
+        compiled = self._compiled.template
         try:
             context = compiled.new_context(variables)
-            cast(_Sandbox, compiled.environment).calls = 0
+            cast(Sandbox, compiled.environment).calls = 0
             if compiled.blocks:
                 self._run_top_level(compiled, context)
-            pieces, length = [], 0
+            pieces = []
+            length = 0
             for piece in compiled.blocks.get(block, compiled.root_render_func)(context):
                 pieces.append(piece)
-                _check_length(length := length + len(piece))
+                check_length(length := length + len(piece))
         except Exception as error:  # a template can raise whatever its expressions raise
-            raise InputError(self._explain(error, compiled, variables)) from None
-        return "".join(pieces)
+            raise self._error(error_line(error, compiled), explain(error, variables)) from None
+        return resolve_soft_breaks("".join(pieces))
 
     @staticmethod
     def _run_top_level(compiled: jinja2.Template, context: jinja2.runtime.Context) -> None:
@@ -180,22 +195,6 @@ class Template:
         if loose := "".join(compiled.root_render_func(context)).strip():
             raise ValueError(f"{loose[:40]!r} is outside the blocks; move it into intro or example")
         context.blocks = blocks
-
-    def _explain(
-        self, error: Exception, compiled: jinja2.Template, variables: dict[str, Any]
-    ) -> str:
-        lines = [
-            compiled.get_corresponding_lineno(line)
-            for frame, line in traceback.walk_tb(error.__traceback__)
-            if frame.f_code.co_filename == "<template>"
-        ]
-        message = str(error)
-        if column := re.search(r"Row object' has no attribute '(.*)'", message):
-            keys = [info.key for info in variables["columns"]]
-            message = f"the row has no feature '{column[1]}'. {suggest(column[1], keys)}"
-        elif name := re.fullmatch(r"'(\w+)' is undefined", message):
-            message = f"{message}. {suggest(name[1], variables)}"
-        return f"{self.path}{f', line {lines[-1]}' if lines else ''}: {message}"
 
 
 def _nothing(context: jinja2.runtime.Context) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 
 from harness.engines.base import Ids, Prompt, common_length
 from harness.errors import CellError
-from harness.prompts.cells import BREAK, SLOT
+from harness.prompts.text import BREAK, SLOT
 
 _OVERLAP = 200  # characters of the shared beginning that are tokenized again with each row
 _UNSETTLED = 8  # its last tokens, which may merge with what follows

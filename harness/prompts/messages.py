@@ -1,0 +1,51 @@
+"""An error that a template raised, in the terms of the person who wrote it."""
+
+import re
+import traceback
+from typing import Any
+
+import jinja2
+
+from harness.errors import suggest
+
+_KINDS = {
+    "NumberCell": "number",
+    "TextCell": "text",
+    "Text": "text",
+    "TimeCell": "time",
+    "MissingCell": "missing value",
+    "ColumnInfo": "column",
+    "datetime.datetime": "time",
+}
+_CLASS_NAME = re.compile(rf"(?:harness\.prompts\.\w+\.)?\b({'|'.join(_KINDS)})\b(?: object(?='))?")
+
+
+def error_line(error: Exception, template: jinja2.Template) -> int | None:
+    lines = [
+        template.get_corresponding_lineno(line)
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if frame.f_code.co_filename == "<template>"
+    ]
+    return lines[-1] if lines else None
+
+
+def explain(error: Exception, variables: dict[str, Any]) -> str:
+    message = str(error)
+    if column := re.search(r"Row object' has no attribute '(.*)'", message):
+        keys = [info.key for info in variables["columns"]]
+        return f"the row has no feature '{column[1]}'. {suggest(column[1], keys)}"
+    if name := re.fullmatch(r"'(\w+)' is undefined", message):
+        return f"{message}. {suggest(name[1], variables)}"
+    if isinstance(error, ZeroDivisionError):
+        return "it divides by zero in a row. Guard it, as in `row.a / row.b if row.b else 0`."
+    if re.search(r"\bMissingCell\b|\bNoneType\b|'None' has no", message):
+        return (
+            "a value is missing in a row, and this line needs it. Guard it with"
+            " `{% if ... is not none %}`, or give the cell a value with `| default(...)`."
+        )
+    if not isinstance(error, TypeError | AttributeError | jinja2.UndefinedError):
+        return message
+    message, renamed = _CLASS_NAME.subn(lambda found: _KINDS[found[1]], message)
+    if renamed and isinstance(error, TypeError):
+        return f"{message}. Convert the cell with `| float`, `| int` or `| string`."
+    return message
