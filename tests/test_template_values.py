@@ -131,6 +131,7 @@ def test_every_filter_agrees_with_plain_jinja(kind):
         ("[row.amount, row.opened] | join('; ')", "1235; 2024-03-01"),
         ("[row.type, row.amount, row.opened]", "['TRANSFER', 1235, 2024-03-01]"),
         ("row.amount | float", "1234.567"),
+        ("(row.type + ' of {}').format(row.amount)", "TRANSFER of 1235"),
         ("row.amount == row.amount.value", "True"),
         ("(row.when - row.opened).days", "4"),
         ("['none', 'one', 'two'][row.count]", "two"),
@@ -275,6 +276,7 @@ def test_no_python_object_reaches_a_prompt(thing, form):
         ("row.type.ljust(10 ** 9)", "over 1,000,000 characters"),
         ("row.type | center(10 ** 9)", "over 1,000,000 characters"),
         ("row.memo._stored", "unsafe"),
+        ("(row.type + '{0.__class__}').format(1)", "unsafe"),
         ("'{0._stored}'.format(row.memo)", "unsafe"),
     ],
 )
@@ -285,10 +287,8 @@ def test_errors_name_the_line_and_the_cause(expression, message):
 
 def test_macros_that_multiply_their_calls_reach_the_limit(monkeypatch):
     monkeypatch.setattr("harness.prompts.sandbox._MOST_STEPS", 100)
-    macros = [
-        f"{{% macro m{n + 1}() %}}{{{{ m{n}() }}}}{{{{ m{n}() }}}}{{% endmacro %}}"
-        for n in range(40)
-    ]
+    macro = "{% macro mNEXT() %}{{ mLAST() }}{{ mLAST() }}{% endmacro %}"
+    macros = [macro.replace("NEXT", str(n + 1)).replace("LAST", str(n)) for n in range(40)]
     first = "{% macro m0() %}{{ row.count }}{{ answer }}{% endmacro %}"
     with pytest.raises(InputError, match="over 100 steps"):
         prompt(first + "".join(macros) + "{{ m40() }}")

@@ -43,7 +43,7 @@ def explain(error: Exception, variables: dict[str, Any]) -> str:
             "a value is missing in a row, and this line needs it. Guard it with"
             " `{% if ... is not none %}`, or give the cell a value with `| default(...)`."
         )
-    if not isinstance(error, TypeError | AttributeError | jinja2.UndefinedError):
+    if " is outside the blocks" in message:  # it quotes the template's own words
         return message
     message, renamed = _CLASS_NAME.subn(lambda found: _KINDS[found[1]], message)
     if renamed and isinstance(error, TypeError):

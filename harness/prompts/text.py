@@ -9,8 +9,8 @@ from typing import Any, Self
 ANSWER, BREAK, SLOT = "\ue000", "\ue001", "\ue002"  # private-use marks; `one_line` escapes them
 TRACE = re.compile("\ue003(\\d+)\ue004(.*?)\ue005", re.DOTALL)  # what `marked` writes
 _UNPRINTED = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ue000-\ue002]")
-# These stay on the escaped text: the sandbox must recognise `format`, and bytes cannot be escaped.
-_INHERITED_METHODS = {"encode", "format", "format_map", "maketrans"}
+# These use the printed text: the sandbox must recognise `format`, and bytes cannot be escaped.
+_ON_PRINTED_TEXT = {"encode", "format", "format_map", "maketrans"}
 
 
 def one_line(text: str) -> str:
@@ -113,6 +113,12 @@ def _on_real_value(method: Callable[..., Any]) -> Callable[..., Any]:
     return apply
 
 
-for _name in vars(str).keys() - _INHERITED_METHODS:
-    if not _name.startswith("_"):
+def _on_printed_text(name: str) -> property:
+    return property(lambda self: getattr(str(self), name))
+
+
+for _name in vars(str):
+    if _name in _ON_PRINTED_TEXT:
+        setattr(Text, _name, _on_printed_text(_name))
+    elif not _name.startswith("_"):
         setattr(Text, _name, _on_real_value(getattr(str, _name)))
