@@ -268,6 +268,7 @@ def test_no_python_object_reaches_a_prompt(thing, form):
     [
         ("row.amonut is none", "Did you mean 'amount'"),
         ("row.type > 5", "'text' and 'int'"),
+        ("row.when > '2024'", "such as `.hour`"),
         ("row.when | float", "a time is not a number"),
         ("(row.amount * 2) | level", "needs a cell"),
         ("'{0.lower}'.format(row.type)", "Call it"),

@@ -46,6 +46,8 @@ def explain(error: Exception, variables: dict[str, Any]) -> str:
     if " is outside the blocks" in message:  # it quotes the template's own words
         return message
     message, renamed = _CLASS_NAME.subn(lambda found: _KINDS[found[1]], message)
+    if isinstance(error, TypeError) and "'time'" in message:
+        return f"{message}. Use a part such as `.hour`, or its text, as in `| time('%Y-%m-%d')`."
     if renamed and isinstance(error, TypeError):
         return f"{message}. Convert the cell with `| float`, `| int` or `| string`."
     return message

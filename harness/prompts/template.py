@@ -133,7 +133,8 @@ class Template:
         if not self._compiled.order.uncertain:
             return
         early = late = set[str]()
-        with suppress(InputError):  # the marks can upset a template that measures its text
+        # Marks can upset a template that measures its text, and a cell can hold a false mark.
+        with suppress(InputError, IndexError):
             early, late = (
                 {row[int(at)].column.key for at, _ in TRACE.findall(text)}
                 for text in self.traced_example(variables, row)
