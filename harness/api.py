@@ -136,7 +136,7 @@ def load(
     """
     terms = validate(Operating, operating, "The options")
     check_metrics(metrics := _metrics(metric))
-    refuse(terms.unused(metrics), terms.model_dump(exclude_none=True))
+    refuse(terms.unused(metrics), [name for name, value in terms if value is not None])
     return summarise(stored_lines(folders, where, members), metrics, against, terms)
 
 

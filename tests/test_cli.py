@@ -94,7 +94,16 @@ def test_table_layouts(call, folder):
 
 def test_export(call, folder):
     found = pd.read_csv(io.StringIO(call("export", folder).out))
-    assert list(found) == [*NAMES, "seed", "row", "label", "weight", "score", "decision"]
+    assert list(found) == [
+        *NAMES,
+        "seed",
+        "row",
+        "label",
+        "weight",
+        "score",
+        "decision",
+        "probability",
+    ]
     assert len(found) == 8 * 2 * 20
     assert found["label"].tolist() == harness.simulate()["isFraud"][found["row"]].tolist()
 

@@ -33,7 +33,13 @@ def test_stored_metrics_equal_scikit_learns():
         gaps = (
             (seed["weight"] * (label - chance)).groupby(operating.EDGES.searchsorted(chance)).sum()
         )
-        saved = flag * (label * harness.simulate()["amount"][seed["row"]].to_numpy() - 50)
+        amount = harness.simulate()["amount"][seed["row"]].to_numpy()
+        loss = chance * amount
+        spent_before = (
+            seed["weight"][loss.sort_values(ascending=False).index].cumsum() - seed["weight"]
+        )
+        affordable = ((0.1 * seed["weight"].sum() - spent_before) / seed["weight"]).clip(0, 1)
+        saved = (loss > 50) * affordable * (label * amount - 50)
         payoff = np.array([[1, -5], [-50, 10]])[label, flag]
         expected.append(
             {
@@ -126,7 +132,8 @@ def test_the_other_intervals_and_their_differences_cover():
     random = np.random.default_rng(0)
 
     def draw(legitimate, frauds):
-        terms = Terms(Rewards(), 0.08, 30, random.lognormal(5, 0.7, frauds))
+        amounts = ByClass(random.lognormal(5, 0.7, legitimate), random.lognormal(5, 0.7, frauds))
+        terms = Terms(Rewards(), 0.08, 30, amounts)
         rows = random.normal(size=(1, legitimate)), random.normal(2, size=(1, frauds))
         noisy = (own + random.normal(0.2, 0.7, own.shape) for own in rows)
         return Measurer(make_sample(*rows), terms), Measurer(make_sample(*noisy), terms)

@@ -2,6 +2,7 @@ import io
 import json
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -76,11 +77,16 @@ for at in range({len(before)}):
 
 
 @pytest.mark.parametrize("card", sorted(STORED.glob("*/model.json")), ids=lambda p: p.parent.name)
-def test_models_of_every_format_open(card):
+def test_models_of_every_format_open(card, capsys):
     """tests/stored is kept as it was written. Every later version must read it."""
     serving = {"base_model": SMALL} if card.parent.name == "llm" else {}
     found = harness.predict(card.parent, STORED / "rows.csv", **serving)
-    pd.testing.assert_frame_equal(found, pd.read_csv(f"{card.parent}.csv"), atol=1e-3)
+    stored = pd.read_csv(f"{card.parent}.csv")
+    if json.loads(card.read_text())["fit"]["slope"] < 0:  # its stored probabilities ran backwards
+        assert found["probability"].rank().equals(found["score"].rank())
+        assert "fit the model again" in capsys.readouterr().err
+        found, stored = (own.drop(columns="probability") for own in (found, stored))
+    pd.testing.assert_frame_equal(found, stored, atol=1e-3)
 
 
 def test_every_step_without_large_weights_has_a_stored_model():
@@ -102,13 +108,14 @@ def test_predict_carries_the_accounts_past_on(method, rows, monkeypatch):
     monkeypatch.setattr(delimited, "_BLOCK_BYTES", 2048)  # many parts
     old, middle, new = (part for _, part in rows.groupby(np.digitize(rows["step"], [500, 600])))
     model = harness.fit(old, method=method, entity=["nameOrig", "nameDest"], **OWN)
+    model.predict = partial(model.predict, remember=False)
     whole = model.predict(rows)["score"]
     pd.concat([middle, new]).to_csv("next.csv", index=False)
-    assert len(list(model.predict_in_parts("next.csv"))) > 1
+    assert len(list(model.predict_in_parts("next.csv", remember=False))) > 1
     np.testing.assert_array_equal(model.predict("next.csv")["score"], whole[len(old) :])
     np.testing.assert_array_equal(model.predict(new, earlier=middle)["score"], whole[new.index])
     np.testing.assert_array_equal(model.predict(old[::3])["score"], whole[: len(old) : 3])
-    assert (model.predict(new)["score"].to_numpy() != whole[new.index]).any()
+    assert (model.predict(new, allow_gap=True)["score"] != whole[new.index]).any()
     if method == "lightgbm":
         backwards = model.predict(rows[len(old) :][::-1])["score"]
         np.testing.assert_array_equal(backwards[::-1], whole[len(old) :])
@@ -175,7 +182,7 @@ def test_a_new_file_written_another_way_gives_the_same_scores_or_a_message(metho
 def test_spellings_that_the_table_told_apart_stay_apart(rows):
     rows = rows.assign(grade=["a"] + ["A", "B", "C"] * 299 + ["B", "C"])
     options = {"label": "isFraud", "method": "logistic"}
-    new = pd.concat([rows[:1]] * 4).assign(grade=["a", "A", "b", "B"])
+    new = pd.concat([rows[:1]] * 4, ignore_index=True).assign(grade=["a", "A", "b", "B"])
     scores = harness.fit(rows[::-1], **options).predict(new)["score"]
     assert scores[0] != scores[1] and scores[2] == scores[3]
 
@@ -225,3 +232,21 @@ def test_the_llm_and_the_encoder_work_in_cross_val_score(tiny, tiny_bert):
         llm.predict(rows[["x"]].to_numpy()).tolist()
         == llm.classes_[1 * (chances[:, 1] > 1 / 11)].tolist()
     )
+
+
+def test_a_model_whose_own_template_predates_the_rules_says_so(frame, tiny, capsys):
+    Path("own.jinja").write_text("{{ row.amount }}: {{ answer }}\n")
+    harness.fit(
+        "simulated", data=frame, method="llm", template="own.jinja", model=tiny, shots=4, out="old"
+    )
+    harness.predict("old", frame[:3])
+    assert "Fit it again" not in capsys.readouterr().err
+    card = json.loads(Path("old/model.json").read_text())
+    del card["steps"][0]["rendering_version"]
+    Path("old/model.json").write_text(json.dumps(card))
+    harness.predict("old", frame[:3])
+    assert "template rules" in capsys.readouterr().err
+    card["steps"][0]["template"] = "{{ answer }}: {{ row.amount }}"
+    Path("old/model.json").write_text(json.dumps(card))
+    with pytest.raises(harness.InputError, match=r"the model.s template, line 1: .* only after"):
+        harness.predict("old", frame[:3])

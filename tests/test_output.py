@@ -191,3 +191,26 @@ def test_our_own_record_is_read_or_called_damaged(folder):
 def test_a_file_that_may_not_be_read_is_not_called_damaged():
     with pytest.raises(harness.InputError, match="Allow reading"), reading(Path("cell.json")):
         raise PermissionError(errno.EACCES, "Permission denied")
+
+
+@pytest.mark.parametrize("command", ["table .", "run simulated -m logistic -k 4 --out ."])
+def test_nothing_is_written_beside_another_programs_run_file(call, command):
+    Path("run.json").write_text('{"id": 7}')
+    assert "not written by tabular-harness" in call(*command.split(), status=2)
+    assert list(Path().iterdir()) == [Path("run.json")]
+
+
+@pytest.mark.parametrize(
+    "command", ["predict other x.csv", "fit simulated -m logistic --out other"]
+)
+def test_another_programs_model_is_not_replaced(call, command):
+    Path("other/step-0").mkdir(parents=True)
+    Path("other/model.json").write_text('{"format": "layers-model"}')
+    assert "not written by tabular-harness" in call(*command.split(), status=2)
+    assert "layers-model" in Path("other/model.json").read_text()
+
+
+def test_a_task_file_is_written_without_control_characters(call, frame):
+    frame.rename(columns={"type": f"kind{CONTROLS}"}).to_csv("rows.csv", index=False)
+    call("task", "new", "rows.csv", "--label", "isFraud")
+    assert r"Features: step, kind\x1b" in call("task", "show", "rows")

@@ -166,13 +166,9 @@ def test_folds_are_the_default_for_a_file_with_few_frauds_only(payments, frame):
 
 
 def test_out_of_fold_scores_know_nothing_of_their_labels_and_resume(payments, tiny, capsys):
-    options = {"label": "fraud", "method": ["random-forest", "llm"], "model": tiny, "out": "run"}
-    options |= {
-        "shots": [4, "all"],
-        "template": "values",
-        "set": {"random-forest.n_estimators": 10},
-    }
-    few = scores(payments, test_rows=6, folds=2, **options)
+    options = {"label": "fraud", "out": "run", "set": {"random-forest.n_estimators": 10}}
+    both = {"method": ["random-forest", "llm"], "model": tiny, "template": "values"}
+    few = scores(payments, test_rows=6, folds=2, shots=[4, "all"], **options | both)
     assert few.groupby(["method", "shots"], sort=False).size().tolist() == [6] * 4
     found = scores(payments, **options | {"method": "random-forest", "shots": "all"})
     assert found["row"].tolist() == list(range(600))

@@ -1,4 +1,4 @@
-"""The eight rules of a fair comparison, in the order of docs/comparison.md."""
+"""The first eight rules of a fair comparison, in the order of docs/comparison.md."""
 
 from pathlib import Path
 
@@ -112,15 +112,17 @@ def test_5_weights_undo_the_sampling(frame):
     assert "fraud rate of 0.2%" in harness.load("small")["note"][0]
 
 
-def test_5_lines_are_compared_on_the_rows_that_they_share(frame):
+def test_5_each_line_keeps_its_rows_and_a_pair_is_compared_on_those_that_it_shares(frame):
     options = {"data": frame, "shots": 16, "seeds": 1, "metric": "roc_auc"}
-    alone = harness.run("simulated", method="lightgbm", test_rows=20, out="alone", **options)
+    few = harness.run("simulated", method="lightgbm", test_rows=20, out="alone", **options)
     whole = harness.run("simulated", method="lightgbm", out="both", **options)
-    harness.run("simulated", method="xgboost", test_rows=20, out="both", **options)
+    small = harness.run("simulated", method="xgboost", test_rows=20, out="both", **options)
     both = harness.load("both", metric="roc_auc")
-    assert both["value"][0] == alone["value"][0] != whole["value"][0]
-    assert "that all lines share" in both["note"][0]
-    assert harness.load("both", where={"method": "lightgbm"})["value"][0] == whole["value"][0]
+    assert both["value"].tolist() == [whole["value"][0], small["value"][0]]
+    assert "on 399 test rows" in both["note"][0] and "on 20 test rows" in both["note"][1]
+    gap = harness.load("both", metric="roc_auc", against="xgboost")
+    assert gap["value"][0] == pytest.approx(few["value"][0] - small["value"][0])
+    assert "compared on the 20 test rows" in gap["note"][0]
 
 
 def test_6_precision_from_a_few_legitimate_rows_is_a_bound():
@@ -146,7 +148,7 @@ def test_6_precision_from_a_few_legitimate_rows_is_a_bound():
 
 
 def test_7_trees_learn_from_four_real_rows():
-    options = {"data": real_data("paysim_all_frauds.csv"), "split": "stratified", "test_rows": 256}
+    options = {"data": real_data("paysim_all_frauds.csv"), "split": "stratified"}
     table = harness.run("paysim", method=TREES, shots=[4, 64], metric="roc_auc", **options)
     worst = table.groupby("shots")["value"].min()
     assert worst[4] >= 0.72 and worst[64] >= 0.96

@@ -60,12 +60,15 @@ def table(
     **options: Any,
 ) -> None:
     """Print the results in run folders: methods down, shot counts across."""
+    from harness.metrics.catalogue import OPERATING_METRICS
     from harness.report.layout import arrange_ranks
 
     if ranks and against:
         raise InputError("Ranks are of the figures themselves. Leave out --against.")
     down, across = listed(rows), listed(cols)
     metrics = listed(metric) if "metric" in down + across else chosen_metrics(metric, format)
+    if metrics and not metric:  # beside the usual one, show what these options are for
+        metrics += [own for name in options for own in OPERATING_METRICS[name]]
     records = harness.load(
         *folders,
         metric=metrics,
@@ -103,7 +106,7 @@ def export(
         bool, typer.Option("--curves", help="The agents' training curves instead.")
     ] = False,
 ) -> None:
-    """Print the score and decision for each test row, as CSV."""
+    """Print the score, decision and probability for each test row, as CSV."""
     from harness.api import stored_lines
     from harness.report.formats import write_csv
     from harness.report.results import row_scores, training_curves

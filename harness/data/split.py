@@ -87,6 +87,13 @@ class Split:
     validation: Part
     test: Part
 
+    @property
+    def latest_fraud_rate(self) -> float:
+        """The validation rows' rate. The training rows' is surer, and stands if it is as near."""
+        earlier, latest = self.train.fraud_rate, self.validation.fraud_rate
+        standard_error = (earlier * (1 - earlier) / len(self.validation)) ** 0.5
+        return earlier if abs(latest - earlier) <= standard_error else latest
+
     def labelled_before_test(self) -> Part:
         """The training and the validation rows."""
         return Part(

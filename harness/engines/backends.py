@@ -106,7 +106,7 @@ def choose_engine(
     return EngineSpec(model, backend, chosen, device, encoded)
 
 
-def refuse_unused(options: Iterable[str], specs: Iterable[EngineSpec]) -> None:
+def check_options_are_used(options: Iterable[str], specs: Iterable[EngineSpec]) -> None:
     """Each of a run's engine options must reach one of its engines."""
     taken = {name for spec in specs for name in json.loads(spec.options)}
     for name in options:

@@ -66,6 +66,12 @@ def shown(options: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def shown_variant(variant: str) -> str:
+    """A line's settings without the credentials that a folder of format 3 can hold."""
+    settings = re.split(r" (?=[\w.-]+=)", variant)
+    return " ".join(own for own in settings if not _CREDENTIAL_NAME.search(own.partition("=")[0]))
+
+
 def shown_url(url: str) -> str:
     """A gateway may take its key in the path, so only plain words and numbers stay there."""
     parts = url.split("/")

@@ -41,6 +41,7 @@ from harness.store.records import Entry, Run, TaskRecord, key_of
 
 SLOW_TEST_ROWS = 1000
 _CALIBRATION_VERSION = 2
+_FILES_WITH_VALUES = ("report.html", "bandit/arms.csv", "stream/synthetic.csv")
 
 
 class Fold:
@@ -49,8 +50,10 @@ class Fold:
     def __init__(self, table: Table, split: Split, cache: Cache) -> None:
         self._table, self.split, self.cache = table, split, cache
         # The file's own rate would let test labels move the decisions.
-        latest = split.validation if table.task.split.kind == "time" else split.train
-        self.base_rate = table.task.base_rate or latest.fraud_rate
+        rate = (
+            split.latest_fraud_rate if table.task.split.kind == "time" else split.train.fraud_rate
+        )
+        self.base_rate = table.task.base_rate or rate
 
     @cached_property
     def unlabelled(self) -> Rows:
@@ -156,8 +159,16 @@ class Bench:
     def writing(self) -> Iterator[None]:
         waiting = f"Another run is writing to {self.store.folder}. Waiting for it to end."
         with self.store.writing(lambda: say(waiting)):
-            self.store.add_personal(self.task.personal)
+            self.note_personal()
             yield
+
+    def note_personal(self) -> None:
+        """Later commands in this folder hide these columns too."""
+        if not (new := self.store.add_personal(self.task.personal)):
+            return
+        paths = (self.store.folder / name for name in _FILES_WITH_VALUES)
+        for path in filter(Path.exists, paths):
+            say(f"{path} may show {', '.join(new)}. Run the command that wrote it again.")
 
     def describe(self) -> list[str]:
         split = self.split
@@ -243,19 +254,16 @@ class Bench:
         }
         if any(identities := [view.identity(self.task) for view in views]):
             recipe["view_settings"] = identities
-        if cell.engine and self.mask.columns:
-            recipe["masked"] = self.mask.columns
+        if cell.engine and self.mask.identity:
+            recipe["masked"] = self.mask.identity
         if _is_paid_in_money(learner):  # the amounts need not be a feature
             recipe["amounts"] = _digest(self.amounts.to_numpy())
         if cell.needs_history:
             recipe["history"] = self._history_key
         if cell.column:
             recipe["column"] = _digest(self.table.scores[cell.column].to_numpy())
-        if (
-            isinstance(learner, Policy)
-            and self.task.split.kind == "time"
-            and not self.task.base_rate
-        ):
+        usual_rates = [self.task.base_rate or fold.split.train.fraud_rate for fold in self.folds]
+        if isinstance(learner, Policy) and self.record.rates != usual_rates:
             recipe["base_rate"] = self.record.rates
         rows: Any = cell.train_rows
         if cell.shots != "all":
@@ -318,6 +326,8 @@ class Bench:
         fold, held = self.folds[cell.fold], None
         if cell.shots == "all":
             held = self.labelled(cell, self.validation_part(cell).rows())
+        # Stored outputs and tuned weights also depend on how their shots and rows were masked.
+        cache = fold.cache.within(mask.identity[-1]) if mask.by_form else fold.cache
         context = Context(
             self.task,
             cell.seed,
@@ -325,7 +335,7 @@ class Bench:
             held,
             self.rows_for(cell, fold.split.train.rows()) if cell.column else fold.unlabelled,
             self.engines,
-            fold.cache,
+            cache,
             self.report,
             self.amounts if _is_paid_in_money(learner) else None,
             fold.history if cell.needs_history else None,

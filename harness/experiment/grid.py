@@ -1,6 +1,5 @@
 """A request, multiplied out into cells."""
 
-import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -9,7 +8,7 @@ from numbers import Integral
 from typing import Any
 
 from harness.data.split import Count
-from harness.engines.backends import EngineSpec
+from harness.engines.backends import EngineSpec, check_options_are_used
 from harness.errors import InputError, suggest
 from harness.experiment.request import TREES, Request
 from harness.files import validate
@@ -111,7 +110,10 @@ def expand(request: Request) -> list[Cell]:
                 f" --set llm.style=chat. {suggest(owner, dict.fromkeys(owners))}"
             )
     methods += _yardsticks(methods)
-    return _distinct([cell for method in methods for cell in _cells(request, *method)])
+    cells = [cell for method in methods for cell in _cells(request, *method)]
+    if specs := {step.engine for cell in cells for step in cell.steps if step.engine}:
+        check_options_are_used(request.engine, specs)
+    return _distinct(cells)
 
 
 def only_cell(request: Request, method: str, seed: int) -> Cell:
@@ -203,8 +205,7 @@ def _learner(request: Request, name: str, settings: Any, template: Template | No
         return Choice(partial(kind, settings), changed)
     template = template or Template.load(kind.templates[0])
     engine = kind.choose_engine(settings, request.engine)
-    if engine.backend != "server":
-        changed |= json.loads(engine.options)
+    changed |= engine.shown()
     new = partial(kind, settings, template, engine)
     return Choice(new, changed, template.name, settings.model, engine)
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from harness.data.table import RowIds, Rows
-from harness.engines.backends import EngineSpec, refuse_unused
+from harness.engines.backends import EngineSpec
 from harness.errors import CellError, TooLongError
 from harness.experiment.bench import Bench
 from harness.experiment.grid import Cell, expand, with_twins
@@ -61,8 +61,6 @@ class Plan:
         if cluster:
             request = request.model_copy(update={"engine": cluster.engine_options(request.engine)})
         cells = only or expand(request)  # first, since it finds most mistakes without any data
-        if specs := {step.engine for cell in cells for step in cell.steps if step.engine}:
-            refuse_unused(request.engine, specs)
         self.bench = Bench(request)
         self.store = self.bench.store
         cells = only or with_twins(cells, self.bench.most_training_rows)
@@ -124,6 +122,7 @@ class Plan:
         job = self.bench.job(work.cell)
         held = job.context.validation
         for reader, test, others in readers(job):
+            reader.check_template(test)
             others += len(held.labels) if held and (job.views or not fit) else 0
             # A row that is too long should not turn up only after a long fine-tune.
             every = 1 if exact or reader.tuning_passes else -(-len(missing) // _ROWS_FOR_ESTIMATE)

@@ -10,6 +10,7 @@ import pandas as pd
 from pydantic import AfterValidator, AliasChoices, BeforeValidator, ConfigDict, Field, InstanceOf
 
 from harness.data.task import SplitKind, Task, load_task, merged
+from harness.engines.options import recordable
 from harness.errors import InputError
 from harness.files import TASKS, Strict, read_yaml, validate
 
@@ -162,11 +163,9 @@ class Request(Strict):
 
     def without_private(self) -> "Request":
         """Without where rows are sent, what opens a server, and leave to run a model's code."""
-        own = {
-            name: {key: v for key, v in getattr(self, name).items() if not re.search(_PRIVATE, key)}
-            for name in ("set", "engine")
-        }
-        return self.model_copy(update=own | {"url": None})
+        settings = {key: value for key, value in self.set.items() if not re.search(_PRIVATE, key)}
+        public = {"set": settings, "engine": recordable(self.engine), "url": None}
+        return self.model_copy(update=public)
 
     def as_experiment(self) -> dict[str, Any]:
         """What an experiment file in any folder would hold. It lacks a DataFrame."""

@@ -37,11 +37,9 @@ def run_plan(plan: Plan) -> None:
     """Call it while `plan.bench.writing()`."""
     bench, store, left = plan.bench, plan.store, plan.measure()
     say_size(plan, left)
-    if bench.record.amounts:
-        store.put_amounts(bench.record, bench.fraud_amounts())
     versions = {name: version for name in _LIBRARIES if (version := installed_version(name))}
     run = Run(request=bench.request.as_experiment(), versions=versions)
-    if outdated := store.announce(bench.task.name, bench.record, bench.test, plan.entries, run):
+    if outdated := bench.announce(plan.entries, run):
         say(
             f"{outdated} earlier cells in {store.folder} had other data, templates, models or"
             " rewards and leave its table. Their scores are kept for the command that made them."

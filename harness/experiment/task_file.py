@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.data.roles import kind_of
+from harness.errors import printable
 from harness.experiment.bench import Bench
 from harness.experiment.request import make_request
 from harness.files import TASKS
@@ -58,7 +59,7 @@ def write_task(name: str, options: dict[str, Any]) -> Path:
     for key, column in task.columns.items():
         own = column.model_dump(exclude_none=True) | {"name": task.plain_name(key)}
         lines.append("  " + _line(_flow(key), own, kind_of(table.features[key])))
-    return TASKS.create(target, "\n".join(lines) + "\n")
+    return TASKS.create(target, printable("\n".join(lines)) + "\n")
 
 
 def _line(key: str, value: Any, comment: str) -> str:

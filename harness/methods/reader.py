@@ -74,7 +74,7 @@ class Reader(Learner):
         wording |= {"narrative"} if self.template.tells else set()
         return {
             "settings": self.settings.model_dump(exclude={"model", "backend", "dtype", "url"}),
-            "template": self.template.source,
+            "template": self.template.identity,
             "engine": self.engine.identity(),
             "task": task.model_dump(include=wording),
         } | ({"personal": sorted(task.personal)} if task.personal else {})
@@ -87,6 +87,7 @@ class Reader(Learner):
         self.notes = []
         self._training = Labelled(rows, labels)
         self._open(self._choose_columns(context), context.unlabelled, context)
+        self.check_template(context.unlabelled)
         seen = [self._training, context.validation or self._training]
         digest = hashlib.sha256(b"|".join(p.rows.index.to_numpy().tobytes() for p in seen))
         digest.update(b"|".join(part.labels.tobytes() for part in seen))
@@ -125,6 +126,10 @@ class Reader(Learner):
     def stored_keys(self) -> list[Any]:
         """After `prepare`: where its weights and its outputs are, if they are stored."""
         return [self.key, *([self.key, what] for what in (*range(self.members), "embedding"))]
+
+    def check_template(self, rows: Rows) -> None:
+        """Raise now what the template would raise on a missing value or a zero in these rows."""
+        self._wording.check(rows)
 
     def fits(self, needed: int) -> bool:
         return not self._limit or needed <= self._limit

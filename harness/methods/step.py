@@ -178,6 +178,6 @@ def finite(batch: Scores) -> Scores:
     if not (good := np.isfinite(batch.scores)).all():
         raise CellError(
             f"Row {batch.rows[~good][0]} got a score that is not a number. If the model runs in"
-            " float16, use --dtype bfloat16 or float32."
+            " float16, use --dtype float32."
         )
     return batch

@@ -11,6 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from harness.data.split import Part
+from harness.engines.options import shown_variant
 from harness.errors import InputError, suggest
 from harness.experiment.stored import Stored
 from harness.metrics.sample import ByClass
@@ -87,6 +88,7 @@ def read_lines(folders: Iterable[Path], only: Sequence[Entry] | None = None) -> 
         index = store.index()
         for entry in only or index.cells:
             record, names = index.tasks[entry.task], dict(zip(NAMES, entry.line, strict=True))
+            names["variant"] = shown_variant(entry.variant)
             if entry.task in tests and not tests[entry.task].record.same_test(record):
                 names["task"] = f"{entry.task} ({store.folder})"
             if names["task"] not in tests:
@@ -94,7 +96,7 @@ def read_lines(folders: Iterable[Path], only: Sequence[Entry] | None = None) -> 
             elif record.details and not (test := tests[names["task"]]).record.details:
                 test.record, test.details = record, store.details(record)  # format 3 knows less
             if recipes.setdefault(tuple(names.values())[:-1], entry.recipe) != entry.recipe:
-                names["variant"] = f"{entry.variant} run={store.folder}".strip()
+                names["variant"] = f"{names['variant']} run={store.folder}".strip()
             test = tests[names["task"]]
             line = lines.setdefault(tuple(names.values()), Line(names, test))
             cell = StoredCell(Stored(store, entry, record), test)

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import product
@@ -84,6 +85,12 @@ class Cache:
         """A worker's own."""
         return Cache(folder, self._scope)
 
+    def within(self, scope: Any) -> "Cache":
+        """For outputs that depend on more than the data and its split."""
+        narrower = copy(self)
+        narrower._scope = key_of(self._scope, scope)
+        return narrower
+
     def files(self, keys: list[Any], held: Container[str]) -> dict[str, bytes]:
         """The weights and outputs under these keys, for a worker that has the `held` ones."""
         folders = product(("models", "features"), (key_of(self._scope, key) for key in keys))
@@ -142,7 +149,8 @@ class Scratch(Cache):
     """For a model that is to be saved or used: nothing goes to a run's folder."""
 
     def __init__(self) -> None:
-        self.cost, self._slots = Cost(), dict[str, _HeldSlot]()
+        super().__init__(Path(), "")
+        self._slots: dict[str, _HeldSlot] = {}
 
     def slot(self, key: Any, name: str) -> Slot:
         return self._slots.setdefault(key_of(key, name), _HeldSlot(Path(name)))

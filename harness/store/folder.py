@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 from harness.data.split import Part
 from harness.data.table import RowIds
 from harness.errors import InputError
-from harness.store.disk import check_format, put, reading, replace
+from harness.store.disk import put, read_record, reading, replace
 from harness.store.records import FORMAT, Entry, Fit, Index, Run, TaskRecord
 
 _SCORE_TYPES = {
@@ -33,9 +33,9 @@ class Store:
         path = self.folder / "run.json"
         if not path.is_file():
             raise InputError(f"{self.folder} holds no run. Name a folder that was given to --out.")
-        with reading(path):
-            content = json.loads(path.read_bytes())
-            check_format(self.folder, content["format"], FORMAT)
+        way_out = "Restore it from a copy, or run again into another folder."
+        content = read_record(path, ("tasks", "cells"), FORMAT, way_out)
+        with reading(path, way_out):
             return Index.model_validate(content)
 
     def test_rows(self, task: TaskRecord) -> Part:
@@ -68,9 +68,12 @@ class Store:
             columns += [key for run in self.index().runs for key in run.request.get("personal", [])]
         return list(dict.fromkeys(columns))
 
-    def add_personal(self, columns: list[str]) -> None:
-        if set(columns) - set(known := self.personal()):
-            put(self.folder / "personal.json", json.dumps(sorted({*known, *columns})).encode())
+    def add_personal(self, columns: list[str]) -> list[str]:
+        """Returns those that are new to the folder."""
+        known = self.personal()
+        if new := [key for key in columns if key not in known]:
+            put(self.folder / "personal.json", json.dumps(known + new).encode())
+        return new
 
     def fit(self, key: str) -> Fit | None:
         with reading(path := self.folder / "cells" / key / "cell.json"):
@@ -100,6 +103,8 @@ class Store:
     @contextmanager
     def writing(self, on_wait: Callable[[], None]) -> Iterator[None]:
         """One run writes at a time; another waits its turn."""
+        if (self.folder / "run.json").exists():
+            self.index()  # refuses another program's folder before anything is written there
         lock = FileLock(self.folder / "run.lock")
         try:
             self.folder.mkdir(parents=True, exist_ok=True)

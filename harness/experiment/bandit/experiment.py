@@ -124,7 +124,7 @@ def segment(request: Request, settings: BanditSettings) -> tuple[Bench, pd.DataF
     if settings.arms not in ("category", "tree"):
         return by_score(request, settings.arms, settings.quantiles or 10)
     bench = Bench(request, "single")
-    bench.store.add_personal(bench.task.personal)
+    bench.note_personal()
     for note in bench.table.notes:
         say(note)
     if settings.arms == "tree":

@@ -18,7 +18,7 @@ from harness.methods.step import Context, Step
 from harness.methods.views.raw import Encoding
 from harness.methods.views.text import TextView
 from harness.prompts.cells import ColumnFacts
-from harness.prompts.template import Template
+from harness.prompts.template import RENDERING_VERSION, Template
 from harness.store.records import Fit
 from harness.store.state import Files, unpack
 
@@ -34,6 +34,7 @@ class StepCard(BaseModel):
     version: int
     settings: dict[str, Any]  # all of them, since defaults may change
     template: str | None = None
+    rendering_version: int = 1  # of the rules that turned the template into prompts
 
     @classmethod
     def of(cls, step: Step) -> "StepCard":
@@ -44,7 +45,23 @@ class StepCard(BaseModel):
             model, template = own.engine.model, own.template.source
             exact = model.fingerprint if model.revision else str(Path(model.location).resolve())
             settings |= {"model": exact, "dtype": own.engine.dtype}
-        return cls(name=name, version=step.version, settings=settings, template=template)
+        return cls(
+            name=name,
+            version=step.version,
+            settings=settings,
+            template=template,
+            rendering_version=RENDERING_VERSION,
+        )
+
+    @property
+    def prompts_may_differ(self) -> bool:
+        """Whether its own template may now give other prompts than it was fitted on."""
+        if self.template is None or self.rendering_version == RENDERING_VERSION:
+            return False
+        return not self._template().built_in
+
+    def _template(self) -> Template:
+        return Template(Path("the model's template"), str(self.template))
 
     def restored(self, files: Files, context: Context, serving: dict[str, Any]) -> Any:
         """`serving` holds `engine`, and any of a language model's settings that are to change."""
@@ -68,8 +85,7 @@ class StepCard(BaseModel):
         chosen = validate(kind.Settings, settings, f"The settings of {self.name}")
         if not issubclass(kind, Reader):
             return kind(chosen)
-        template = Template(Path("the model's template"), str(self.template))
-        return kind(chosen, template, kind.choose_engine(chosen, serving["engine"]))
+        return kind(chosen, self._template(), kind.choose_engine(chosen, serving["engine"]))
 
 
 class Card(BaseModel):

@@ -122,8 +122,7 @@ def _describe(bench: Bench, job: Job) -> list[str]:
     ]
     if bench.task.split.kind == "time" and not bench.task.base_rate:
         lines.append(
-            f"Probabilities are at a fraud rate of {100 * job.context.base_rate:.3g}%, that of the"
-            f" latest {len(bench.split.validation):,} rows."
+            f"Probabilities are at the latest period's fraud rate, {100 * job.context.base_rate:.3g}%."
         )
     features = bench.table.features
     if emptied := [

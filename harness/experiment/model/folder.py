@@ -1,7 +1,6 @@
 """A model's files, on disk or in memory."""
 
 import hashlib
-import json
 import re
 import tempfile
 from contextlib import AbstractContextManager
@@ -12,10 +11,11 @@ from harness.errors import InputError
 from harness.experiment.model.card import FORMAT, Card
 from harness.experiment.progress import say
 from harness.methods.registry import STEPS
-from harness.store.disk import StoreError, check_format, reading
+from harness.store.disk import StoreError, check_record, read_record, reading
 from harness.store.state import Files
 
 _CARD = "model.json"
+_CARD_KEYS = ("method", "steps")
 _DAMAGED = "Copy the model again, or fit it again."
 
 
@@ -29,9 +29,8 @@ class Saved:
     def read(cls, folder: Path) -> "Saved":
         if not (folder / _CARD).is_file():
             raise InputError(f"{folder} holds no model. Name a folder that `harness fit` wrote.")
+        content = read_record(folder / _CARD, _CARD_KEYS, FORMAT, _DAMAGED)
         with reading(folder / _CARD, _DAMAGED):
-            content = json.loads((folder / _CARD).read_bytes())
-            check_format(folder, content["format"], FORMAT)
             card = Card.model_validate(content)
         for step in card.steps:
             if step.name not in STEPS or step.version > STEPS[step.name].version:
@@ -86,6 +85,8 @@ def check_target(folder: Path) -> None:
     others = {name for name in names if not re.fullmatch(r"model\.json|past|step-\d+", name)}
     if others or (names and not {_CARD, "step-0"} <= names) or folder.resolve() == Path.cwd():
         raise InputError(f"{folder} holds something other than a model. Choose another --out.")
+    if names:
+        check_record(folder / _CARD, _CARD_KEYS, FORMAT)
 
 
 def _read_part(folder: Path, card: Card) -> Files:

@@ -20,7 +20,7 @@ from harness.data.numbers import Mark
 from harness.data.profile import Comparison
 from harness.data.table import Rows, read_scores
 from harness.data.task import TextEncoding
-from harness.engines.backends import Engines
+from harness.engines.backends import Engines, check_options_are_used
 from harness.experiment.model.budget import within_budget
 from harness.experiment.model.card import StepCard
 from harness.experiment.model.earlier import Joined, Joiner
@@ -35,6 +35,7 @@ from harness.files import Strict
 from harness.methods.chain import Views
 from harness.methods.registry import LEARNERS
 from harness.methods.step import Context, all_scores
+from harness.methods.views.text import TextView
 from harness.metrics.budget import BudgetOption
 from harness.metrics.decisions import decide, probabilities
 from harness.process import Apart
@@ -181,6 +182,11 @@ class _Call:
             include={"backend", "url", "dtype", "engine"}, exclude_none=True
         )
         serving |= {"model": self.asked.base_model} if self.asked.base_model else {}
+        if any(step.prompts_may_differ for step in self.card.steps):
+            say(
+                f"{self.saved.place} was fitted with its own template under another version's"
+                " template rules, so its prompts and scores may have changed. Fit it again."
+            )
         views, (own, *others) = [], self.card.steps
         for at, step in enumerate(others, 1):
             with self.saved.reading(f"step-{at}"):
@@ -190,6 +196,11 @@ class _Call:
             bare = replace(context, engines=Engines(), history=None)  # it can travel
             given = own, files, bare if apart else context, serving
             scorer = trees.host(_Scorer, *given) if apart else _Scorer(*given)
+
+        specs = [view.reader.engine for view in views if isinstance(view, TextView)]
+        if own.template:
+            specs.append(scorer.learner.engine)
+        check_options_are_used(self.asked.engine, specs)
 
         def score(rows: Rows, mask: Mask) -> Floats:
             see = partial(Views(views, mask).apply, context=context) if views else mask.apply

@@ -10,6 +10,7 @@ import jinja2
 import pandas as pd
 import yaml
 
+from harness.engines.options import recordable
 from harness.errors import HarnessError
 from harness.experiment.exhibits import Exhibits
 from harness.experiment.progress import say
@@ -161,6 +162,11 @@ def _coarseness(measured: Measured) -> str:
     return significant(_PER * (1 - test.rate) / rows, 2) if test.record.is_sampled(rows) else ""
 
 
+def _without_credentials(request: dict[str, Any]) -> dict[str, Any]:
+    """A folder of format 3 can hold some."""
+    return request | ({"engine": recordable(request["engine"])} if "engine" in request else {})
+
+
 def _again(store: Store) -> dict[str, Any]:
     index, models = store.index(), dict[str, None]()
     for entry in (entry for entry in index.cells if entry.model):
@@ -170,7 +176,10 @@ def _again(store: Store) -> dict[str, Any]:
         "runs": [
             {
                 "file": yaml.safe_dump(
-                    run.request, sort_keys=False, allow_unicode=True, default_flow_style=None
+                    _without_credentials(run.request),
+                    sort_keys=False,
+                    allow_unicode=True,
+                    default_flow_style=None,
                 ),
                 "versions": run.versions,
             }

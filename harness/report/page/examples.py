@@ -72,7 +72,7 @@ def _worth_a_look(leading: list[Measured], lines: list[Measured]) -> list[Measur
 
 def _mistakes(measured: Measured, exhibits: Exhibits, redaction: Redaction | None) -> Grid:
     seed, cell = next(iter(measured.finished.items()))
-    scores = cell.scores(measured.shared).assign(fraud=np.repeat([False, True], measured.shared))
+    scores = cell.scores(measured.sizes).assign(fraud=np.repeat([False, True], measured.sizes))
     wrong = scores[scores["fraud"] != scores["decision"]].sort_values("score", kind="stable")
     worst = pd.concat([wrong[wrong["fraud"]][:_MISTAKES], wrong[~wrong["fraud"]][::-1][:_MISTAKES]])
     ids = worst.index.tolist()

@@ -99,7 +99,7 @@ class Plots:
 
     def _roc(self) -> Iterator[Plot]:
         def curve(own: Measured) -> Any:
-            rates = np.geomspace(min(0.1, 1 / own.shared[0]), 1, 150)
+            rates = np.geomspace(min(0.1, 1 / own.sizes[0]), 1, 150)
             return rates, np.mean([np.interp(rates, *seed) for seed in _corners(own.sample)], 0)
 
         for axes in self._curves(self.leading, curve, "false-positive rate", "recall"):

@@ -22,7 +22,7 @@ _SHORTEST_REPEAT = 3  # characters of a personal value that is looked for in the
 def declared_columns(store: Store) -> set[str]:
     """Those that any run of the folder called personal. Fails if that can no longer be known."""
     index = store.index()
-    records = [task.model_dump() for task in index.tasks.values()]
+    records: list[dict[str, Any]] = [{"personal": store.personal()}]
     # A language model's cell keeps them, even if its task file has changed since.
     fits = (store.fit(path.parent.name) for path in store.folder.glob("cells/*/cell.json"))
     records += [fit.made_from for fit in fits if fit]
