@@ -38,7 +38,7 @@ def bench(task="simulated", **options):
 
 def scores(task="simulated", **options):
     """Run, and return the per-row scores."""
-    table = harness.run(task, **{"seeds": 1, "metric": "roc_auc"} | options)
+    table = harness.run(task, **{"seeds": 1, "metric": "roc_auc"} | only_used(options))
     assert not table.attrs["failed"], table["note"].tolist()
     return harness.export(table.attrs["out"])
 
@@ -82,3 +82,10 @@ def collect(engine, prompts):
     for places, values in engine.score(prompts):
         found[places] = values
     return found
+
+
+def only_used(options):
+    """Tests share one set of small models, and a run refuses those that no method reads."""
+    methods = str(options.get("method", "llm"))
+    readers = {"model": "llm", "encoder": "encoder"}
+    return {key: own for key, own in options.items() if readers.get(key, "") in methods}

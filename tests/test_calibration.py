@@ -68,17 +68,20 @@ def test_a_model_of_shots_is_calibrated_on_all_other_rows(capsys):
     assert "calibrating on another 592 rows (26 frauds)" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_no_fold_is_turned_over(seed):
-    rows = small_table(seed, 600, rate=0.025)
-    found = scores(rows, label="fraud", method="lightgbm", shots="all", out="run").set_index("row")
-    (entry,) = json.loads(Path("run/run.json").read_text())["cells"]
-    areas = []
-    for key in entry["folds"]:
-        raw = pd.read_parquet(f"run/cells/{key}/scores.parquet").set_index("row")["score"]
-        assert found["probability"][raw.index].rank().equals(raw.rank())
-        areas.append(roc_auc_score(rows["fraud"][raw.index], raw))
-    assert roc_auc_score(found["label"], found["score"]) == pytest.approx(np.mean(areas), abs=0.06)
+def test_no_fold_is_turned_over():
+    gaps = []
+    for seed in range(8):
+        rows = small_table(seed, 600, rate=0.025)
+        found = scores(rows, label="fraud", method="lightgbm", shots="all", out="run")
+        assert found.sort_values("score")["probability"].is_monotonic_increasing
+        (entry,) = json.loads(Path("run/run.json").read_text())["cells"]
+        areas = []
+        for key in entry["folds"]:
+            raw = pd.read_parquet(f"run/cells/{key}/scores.parquet").set_index("row")["score"]
+            assert found["probability"][raw.index].rank().equals(raw.rank())
+            areas.append(roc_auc_score(rows["fraud"][raw.index], raw))
+        gaps.append(roc_auc_score(found["label"], found["score"]) - np.mean(areas))
+    assert np.mean(gaps) == pytest.approx(0, abs=0.04)
 
 
 def test_a_stored_cell_with_a_negative_slope_keeps_its_order_and_says_so():

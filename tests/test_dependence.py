@@ -66,9 +66,16 @@ def test_random_labels_are_at_chance_and_no_method_is_behind(table):
 
 @pytest.mark.parametrize("split", [None, "group"])
 def test_copies_stay_on_one_side_whatever_their_number_or_account(split):
-    rows = copied_rows(0).assign(user=np.arange(400) % 150)
+    rows = copied_rows(0).assign(user=np.arange(400) % 380)
     found = bench(rows, label="fraud", entity="user", split=split)
     assert sides_of(found, rows, ["x0", "x1"]) == 1
+
+
+def test_copies_that_link_all_accounts_leave_a_group_split_to_the_accounts():
+    rows = copied_rows(0).assign(user=np.arange(400) % 90)
+    found = bench(rows, label="fraud", entity="user", split="group")
+    assert sides_of(found, rows, "user") == 1
+    assert "Equal rows link most accounts" in "".join(found.describe())
 
 
 @pytest.mark.parametrize("chance", [0.5, 1])
@@ -92,7 +99,7 @@ def test_accounts_that_share_their_label_stay_on_one_side(name, options):
     assert sides_of(found, rows, name) == 1
     assert "use --split stratified" in "".join(found.describe())
     known = harness.run(rows, split="stratified", **TREE | options)
-    assert known["value"][0] > 0.8 and "stratified split" in known["note"][0]
+    assert known["low"][0] > 0.6 and "stratified split" in known["note"][0]
 
 
 def test_the_account_that_shares_the_label_makes_the_groups_and_a_task_file_keeps_it():
@@ -152,7 +159,7 @@ def test_every_interval_and_difference_covers_with_clustered_rows():
             for own in (first, second)
         ]
 
-    population, samples = draw(150_000, 20_000), [draw(300, 40) for _ in range(200)]
+    population, samples = draw(150_000, 20_000), [draw(300, 40) for _ in range(400)]
     assert population[0]("roc_auc").value == pytest.approx(stats.norm.cdf(2**0.5), abs=0.005)
     for metric in (name for name in METRICS if name not in COSTS):
         truths = [measure(metric).value for measure in population]

@@ -19,7 +19,7 @@ import torch
 from accelerate import dispatch_model
 from packaging.requirements import Requirement
 from stand_ins import TwoDevices, fake_vllm, on_second, split_in_two  # noqa: F401
-from support import bench, collect, random_model, scores
+from support import bench, collect, only_used, random_model, scores
 from test_engine import assert_exact, engine_for, make_prompts
 from torch.profiler import profile
 
@@ -174,7 +174,7 @@ def test_lora_says_when_rows_cannot_be_packed(small, monkeypatch):
         raise ValueError("it is unusual")
 
     monkeypatch.setattr("harness.algorithms.lora.check_config", refuse)
-    table = harness.run("simulated", method="llm-lora", **small | {"shots": 2})
+    table = harness.run("simulated", method="llm-lora", **only_used(small) | {"shots": 2})
     assert "one forward pass a row (it is unusual)" in table["note"][0]
 
 
@@ -308,7 +308,9 @@ def test_each_backend_takes_its_own_options_and_none_goes_unused(small, gpus):
 def test_after_vllm_fails_the_next_cell_starts_another(how, small, request):
     fake = request.getfixturevalue("fake_vllm")
     fake.fail_once("score", how)
-    table = harness.run("simulated", method="llm", backend="vllm", **small | {"shots": [0, 2, 4]})
+    table = harness.run(
+        "simulated", method="llm", backend="vllm", **only_used(small) | {"shots": [0, 2, 4]}
+    )
     by_shots = table.drop_duplicates("shots")
     assert by_shots["status"].tolist() == ["failed", "ok", "ok"]
     assert "vLLM stopped" in by_shots["note"].iloc[0]
@@ -376,7 +378,7 @@ def test_a_gpu_that_torch_cannot_use_is_named(cuda, cards, cause, gpus, monkeypa
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without CUDA")
 def test_a_missing_gpu_is_never_replaced_by_the_cpu(small):
-    table = harness.run("simulated", method="llm", engine={"device": "cuda"}, **small)
+    table = harness.run("simulated", method="llm", engine={"device": "cuda"}, **only_used(small))
     assert table["status"][0] == "failed" and "--engine device=" in table["note"][0]
 
 

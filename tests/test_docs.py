@@ -92,7 +92,11 @@ def run(words):
     words = [
         {"0,4,16,64": "0,4", "16,64": "4", "64": "8", "64,all": "8,all"}.get(w, w) for w in words
     ]
-    smaller = SMALLER | {"-k": "4"} if words[0] == "few-shot" else SMALLER
+    smaller = SMALLER | {"-k": "4"} if words[0] == "few-shot" else dict(SMALLER)
+    arms = words[words.index("--arms") + 1] if "--arms" in words else "category"
+    if words[0] == "bandit" and arms in ("category", "tree"):
+        del smaller["--test-rows"]
+    at_all = "-k" not in words or "all" in words[words.index("-k") + 1]
     words += [
         x
         for pair in smaller.items()
@@ -101,8 +105,10 @@ def run(words):
     ]
     for name in {word.partition(":")[0] for word in words} & SLOW.keys():
         words += ["--set", f"{name}.{SLOW[name]}"]
-    if "--train-rows" in known and any(
-        "encoder" in word or "llm-" in word or word == "explain" for word in words
+    if (
+        at_all
+        and "--train-rows" in known
+        and any("encoder" in word or "llm-" in word or word == "explain" for word in words)
     ):
         words += ["--train-rows", "40"]
     done = CliRunner().invoke(app, words, catch_exceptions=False)

@@ -20,6 +20,7 @@ from harness.cli import main
 from harness.experiment import progress
 from harness.report.formats import write_csv
 from harness.store.disk import StoreError, put, read_record, reading
+from harness.store.records import FORMAT
 
 CONTROLS = "\x1b]0;title\x07\x1b[2J\x9b\x08"
 CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -169,7 +170,7 @@ def test_csv_defuses_formulas(text):
 
 def record(text):
     Path("run.json").write_text(text)
-    return read_record(Path("run.json"), ("tasks", "cells"), 3, "Restore it.")
+    return read_record(Path("run.json"), ("tasks", "cells"), FORMAT, "Restore it.")
 
 
 @pytest.mark.parametrize(

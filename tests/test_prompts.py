@@ -227,8 +227,11 @@ def test_the_narrative_names_the_most_extreme_anonymous_columns(tiny):
     assert shown["prompt"].endswith(ending)
 
 
-def test_a_task_may_inherit_sentences_on_columns_that_it_lacks(frame, tiny):
-    Path("own.yaml").write_text("extends: paysim\ncolumns: {amount: {format: money}}\n")
+def test_a_task_may_have_sentences_on_columns_that_it_lacks(frame, tiny):
+    Path("own.yaml").write_text(
+        "label: isFraud\nother_columns: drop\ncolumns: {amount: {format: money}}\n"
+        "narrative: ['{amount} is paid.', '{newbalanceDest} is left.']\n"
+    )
     options = {"data": frame, "model": tiny, "shots": 4, "test_rows": 4}
     scores("own.yaml", method="llm", template=["list", "narrative"], **options)
     notes = harness.load("runs/own", metric="roc_auc")["note"]

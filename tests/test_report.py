@@ -37,8 +37,6 @@ def folder(tmp_path_factory, tiny, tiny_bert):
     rows.to_csv(root / "rows.csv", index=False)
     shared = {"label": "isFraud", "time": "step", "folds": 1, "out": root / "run"}
     options = shared | {
-        "model": tiny,
-        "encoder": tiny_bert,
         "columns": 3,
         "seeds": 2,
         "test_rows": 220,
@@ -51,10 +49,13 @@ def folder(tmp_path_factory, tiny, tiny_bert):
         template=["list", "values"],
         shots=[4, 16],
         set=settings,
+        model=tiny,
         **options,
     )
     methods = ["encoder", "xgboost", f"column:{HOSTILE}"]
-    harness.run(root / "rows.csv", method=methods, shots="all", train_rows=40, **options)
+    harness.run(
+        root / "rows.csv", method=methods, shots="all", train_rows=40, encoder=tiny_bert, **options
+    )
     harness.bandit(root / "rows.csv", rounds=1000, runs=2, **shared)
     harness.stream(root / "rows.csv", method="xgboost", mode="frozen", seeds=1, periods=3, **shared)
     harness.write_report(root / "run")
@@ -208,10 +209,10 @@ def words_of(path):
 
 
 def test_the_page_masks_what_looks_personal_and_prompts_stay(people, tiny, tiny_bert):
-    options = people | {"label": "fraud", "model": tiny}
+    options = people | {"label": "fraud"}
     Path("born.jinja").write_text('{{ row.dob | time("%Y-%m") }} {{ answer }}')
     templates = ["list", "json", "narrative", "born.jinja"]
-    harness.run("people.csv", method="llm", template=templates, **options)
+    harness.run("people.csv", method="llm", template=templates, model=tiny, **options)
     settings = {"encoder.epochs": 1, "encoder.overflow": "cut"}
     harness.run("people.csv", method="encoder", encoder=tiny_bert, set=settings, **options)
     harness.bandit("people.csv", label="fraud", category="street", rounds=100, runs=2, out="run")
@@ -227,9 +228,12 @@ def test_the_page_masks_what_looks_personal_and_prompts_stay(people, tiny, tiny_
 
 @pytest.mark.parametrize("order", [1, -1])
 def test_a_column_that_any_run_declares_personal_is_masked_for_all(people, tiny, order):
-    runs = [{"method": "llm", "template": "list"}, {"method": "logistic", "personal": "badge"}]
+    runs = [
+        {"method": "llm", "template": "list", "model": tiny},
+        {"method": "logistic", "personal": "badge"},
+    ]
     for options in runs[::order]:
-        harness.run("people.csv", label="fraud", model=tiny, **people, **options)
+        harness.run("people.csv", label="fraud", **people, **options)
     text = words_of(harness.write_report("run"))
     assert "Qwv" not in text and "badge (declared personal)" in text and "Lamp</td>" in text
 

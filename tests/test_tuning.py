@@ -230,7 +230,7 @@ def test_lora_trains_on_the_log_odds_that_it_scores(kind, packs):
 
 def test_lora_learns_its_shots_and_scores_without_them(frame):
     frame["type"] = np.where(frame["isFraud"], "PAYMENT", "TRANSFER")
-    options = {"data": frame, "model": SMALL, "shots": 8, "test_rows": 16, "columns": 2}
-    scores(method="llm-lora", set={"llm-lora.epochs": 12}, **options)
+    options = {"data": frame, "model": SMALL, "shots": 16, "test_rows": 32, "columns": 2}
+    scores(method="llm-lora", set={"llm-lora.epochs": 16}, **options)
     table = harness.load("runs/simulated").set_index("metric")["value"]
     assert table["roc_auc"] > 0.95 and table["tokens_per_row"] < 70

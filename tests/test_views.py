@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from support import bench, random_model, scores
+from support import bench, only_used, random_model, scores
 
 import harness
 from benchmarks.leaks import VIEWS, training_auc
@@ -65,7 +65,7 @@ def test_4_no_prompt_holds_the_row_that_it_asks_about(shots, models, frame, monk
     for rows, shown in asked:
         assert rows.intersection(shown.rows.index).empty and shown.labels.mean() == 0.5
     if shots == "all":
-        prompt = harness.show_prompts("list", "simulated", **options)[0]
+        prompt = harness.show_prompts("list", "simulated", **only_used(options))[0]
         assert set(prompt["shot_rows"]) == set(job.train.rows.index) - set(features.index)
 
 
@@ -137,7 +137,7 @@ def test_a_view_follows_its_models_settings(models, frame):
 
 def test_slow_views_get_a_stated_sample_and_a_raw_twin(models, capsys):
     options = models | {"method": "lightgbm:raw+llm-logits", "shots": "all", "test_rows": 20}
-    table = harness.run("simulated", seeds=1, metric="roc_auc", columns=2, **options)
+    table = harness.run("simulated", seeds=1, metric="roc_auc", columns=2, **only_used(options))
     assert table["method"].tolist() == ["lightgbm:raw+llm-logits", "lightgbm"]
     assert table["variant"][1] == "train_rows=1000"
     assert "trained on 1,000 rows (319 frauds) of 31,949" in table["note"][0]

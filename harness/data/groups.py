@@ -15,13 +15,13 @@ from harness.data.task import plain_words
 Groups = NDArray[np.int64]
 _Labels = NDArray[np.int8]
 
-ACCOUNTS_AGREE = 0.5  # the label agreement from which an account's rows share their label
+_ACCOUNTS_AGREE = 0.5  # the label agreement from which an account's rows share their label
 _COPIES_AGREE = 0.8
 _FEWEST_FRAUDS = 4  # in groups of several rows, to judge the agreement on
 _FEWEST_ACCOUNTS = 10
 _COARSE_TABLE = 10  # legitimate rows for each distinct one
 _UNLIKELY = 0.01  # the share of a group of equal rows that chance would explain
-_LARGEST_SHARE = 0.2  # of the rows, in a group that several account columns link
+_LARGEST_SHARE = 0.2  # of the rows, in a group that two groupings link
 _ACCOUNT_NAME = re.compile(
     r"(?i)\b(account|acct|card|(card|policy)?holder|client|cust(omer)?|member|patient|user)"
     r" ?(id|key|name|no|nr|num|number)?$|^(full )?name$|\be ?mail$"
@@ -72,6 +72,21 @@ def linked(first: Groups, second: Groups) -> Groups:
     return pd.Series(first).groupby(components).transform("min").to_numpy(np.int64)
 
 
+def linked_unless_huge(first: Groups, second: Groups) -> Groups | None:
+    """None if chains of links would make one group of much of the table."""
+    groups = linked(first, second)
+    largest = max(np.bincount(first).max(), np.bincount(second).max())
+    allowed = max(_LARGEST_SHARE * len(groups), 2 * largest)
+    return groups if np.bincount(groups).max() <= allowed else None
+
+
+def joint_groups(accounts: Groups, copied: Groups, labels: _Labels) -> Groups:
+    """Both groupings if they can be had together, or else the one that tells more of the label."""
+    if (both := linked_unless_huge(accounts, copied)) is not None:
+        return both
+    return max(accounts, copied, key=lambda groups: label_agreement(groups, labels))
+
+
 def label_sharing(accounts: dict[str, Groups], labels: _Labels) -> list[str]:
     """The account columns whose rows share their label, the one that does most first.
 
@@ -79,13 +94,12 @@ def label_sharing(accounts: dict[str, Groups], labels: _Labels) -> list[str]:
     """
     agreement = {key: label_agreement(groups, labels) for key, groups in accounts.items()}
     ranked = sorted(agreement, key=lambda key: -agreement[key])
-    sharing = [key for key in ranked if agreement[key] >= ACCOUNTS_AGREE]
+    sharing = [key for key in ranked if agreement[key] >= _ACCOUNTS_AGREE]
     if not sharing:
         return []
     chosen, groups = sharing[:1], accounts[sharing[0]]
     for key in sharing[1:]:
-        wider = linked(groups, accounts[key])
-        if np.bincount(wider).max() <= _LARGEST_SHARE * len(wider):
+        if (wider := linked_unless_huge(groups, accounts[key])) is not None:
             chosen.append(key)
             groups = wider
     return chosen

@@ -4,7 +4,7 @@ import hashlib
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from pathlib import Path
 
 import numpy as np
@@ -18,9 +18,11 @@ from harness.data.groups import (
     account_columns,
     by_account,
     copies,
+    joint_groups,
     label_agreement,
     label_sharing,
     linked,
+    linked_unless_huge,
 )
 from harness.data.history import Accounts, History
 from harness.data.roles import described, is_index_name, settle
@@ -102,7 +104,7 @@ class Table:
             frame = self.events.reader.frame
             accounts = (Words.of(frame[key].iloc[rows]).codes for key in self.account_columns)
             closest = max(map(by_account, accounts), key=partial(label_agreement, labels=labels))
-            groups = linked(closest, groups)
+            groups = joint_groups(closest, groups, labels)
         return pd.factorize(groups)[0]
 
     def with_personal(self, columns: list[str]) -> "Table":
@@ -162,7 +164,6 @@ def load_table(task: Task, data: Path | pd.DataFrame | None = None) -> Table:
             notes.append(f"{bad:,} rows have no usable time and are set aside.")
         labels[untimed] = -1
     scores, accounts = read_scores(reader), account_columns(reader)
-    notes += reader.notes
     if task.other_columns == "keep":
         notes += described(task, features, left_out)
     if sharing := _sharing_accounts(reader, accounts, labels):
@@ -174,6 +175,7 @@ def load_table(task: Task, data: Path | pd.DataFrame | None = None) -> Table:
             " model has seen before, use --split stratified."
         )
     units = _units(events, features[list(columns)].join(scores), labels)
+    notes += reader.notes
     identifiers = [key for key in left_out if not is_index_name(key)]
     needed = sheet.frame.columns.isin([task.time, task.amount, *accounts])
     reader.keep_only(replace(sheet, frame=sheet.frame.loc[:, needed]))
@@ -240,8 +242,12 @@ def _units(events: Events, features: Rows, labels: Labels) -> NDArray[np.float64
         if not (keys := task.split.by or task.accounts[:1]):
             raise InputError("A split by group needs an account column. Name it with --entity.")
         reader.sheet.require(keys, "Name it with --entity.")
-        for key in reversed(keys):
-            units = linked(by_account(reader.words(key).codes), units)
+        accounts = reduce(linked, (by_account(reader.words(key).codes) for key in keys))
+        both = linked_unless_huge(accounts, units)
+        if both is None:
+            note = "Equal rows link most accounts, so the split keeps only the accounts together."
+            reader.notes[note] = None
+        units = accounts if both is None else both
     return units.astype(np.float64)
 
 

@@ -42,7 +42,7 @@ class Stored:
     def rows(self) -> pd.DataFrame:
         """Score, probability, decision, tokens and seconds, by row."""
         parts = []
-        for key, fit, rate in zip(self.entry.keys, self.fits, self.task.rates, strict=True):
+        for key, fit, rate in zip(self.entry.keys, self.fits, self.task.scoring_rates, strict=True):
             own = self.store.finished_rows(key, fit := fit or Fit(), self.member)
             scores = own["score"].to_numpy()
             if self.entry.folds and not fit.decides and not fit.own_scale:

@@ -87,6 +87,8 @@ def row_scores(lines: list[Line]) -> Iterator[pd.DataFrame]:
                     label=np.repeat([0, 1], sizes),
                     weight=line.test.record.weights(sizes).repeat(sizes),
                 )
+                if cell.fit.decides:
+                    scores["probability"] = np.nan
                 scores = scores.astype({"decision": int}).sort_index().reset_index()
                 yield scores.assign(**line.names, seed=seed)[list(SCORE_FIELDS)]
 

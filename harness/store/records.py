@@ -44,6 +44,13 @@ class TaskRecord(BaseModel):
     def rates(self) -> list[float]:
         return self.fold_rates or [self.base_rate]
 
+    @property
+    def scoring_rates(self) -> list[float]:
+        """Random folds differ in rate by chance only, which must not reorder their rows."""
+        if self.split == "time" or not self.split_key:  # format 3 keeps its decisions
+            return self.rates
+        return [float(np.mean(self.rates))] * len(self.rates)
+
     def same_test(self, other: "TaskRecord") -> bool:
         terms = {"split", "test_rows", "class_weights", "rewards"}
         return self.same_data(other) and self.model_dump(include=terms) == other.model_dump(

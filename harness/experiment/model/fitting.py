@@ -121,9 +121,8 @@ def _describe(bench: Bench, job: Job) -> list[str]:
         f" {calibrating}.",
     ]
     if bench.task.split.kind == "time" and not bench.task.base_rate:
-        lines.append(
-            f"Probabilities are at the latest period's fraud rate, {100 * job.context.base_rate:.3g}%."
-        )
+        percent = 100 * job.context.base_rate
+        lines.append(f"Probabilities are at the latest period's fraud rate, {percent:.3g}%.")
     features = bench.table.features
     if emptied := [
         k for k in bench.task.personal if k in features and features[k].dtype.kind == "f"
