@@ -10,6 +10,8 @@ from support import bench, cli
 
 import harness
 from harness.data.task import Rewards
+from harness.experiment.bandit.experiment import BanditSettings, run_bandit
+from harness.experiment.request import make_request
 from harness.metrics.catalogue import COSTS, METRICS, Measurer, Terms
 from harness.metrics.paired import difference
 from harness.metrics.sample import ByClass, Sample
@@ -221,3 +223,26 @@ def test_a_graphs_warning_follows_the_base_rate_of_a_stored_cell(frame):
         note = harness.run("simulated", base_rate=base_rate, **options)["note"][0]
         assert ("its graph lacks rows" in note) == bool(base_rate)
     assert len(list(Path("runs/simulated/cells").iterdir())) == 1
+
+
+def test_a_graph_without_times_is_refused_on_a_file_that_is_sorted_by_label():
+    random = np.random.default_rng(0)
+    rows = noise(random, 3000).assign(user_id=random.integers(600, size=3000))
+    rows["fraud"] = rows.index > 2400
+    options = TREE | {"method": ["lightgbm", "lightgbm:raw+neighbours"]}
+    table = harness.run(rows, **options)
+    assert table["status"].tolist() == ["ok", "not applicable"] and "shuffle" in table["note"][1]
+    with pytest.raises(harness.InputError, match="order of the rows"):
+        harness.fit(rows, label="fraud", method="lightgbm:raw+neighbours")
+    assert harness.run(rows.sample(frac=1, random_state=0), **options)["value"].max() < 0.58
+
+
+def test_random_labels_make_no_segment_worth_investigating():
+    def any_segment(seed):
+        rows = label_for_each_account(seed)
+        rows["band"] = pd.qcut(rows["income"], 5).astype(str)
+        request = make_request(rows, {"label": "fraud"})
+        settings = BanditSettings(rounds=100, runs=2, category="band", policy="ucb1", scale=1)
+        return run_bandit(request, settings).arms["investigate"].any()
+
+    assert np.mean([any_segment(seed) for seed in range(30)]) <= 0.1

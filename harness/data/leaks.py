@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ _BINS = 32
 _ROWS_TO_SCREEN = 64  # of each class
 _GAP = 0.9  # between the shares of the frauds and of the legitimate rows that a rule marks
 _GAP_FOR_ROW_NUMBERS = 0.4
+_GAP_FOR_ORDER = 0.15
 _FILLED_FRAUDS = 0.2  # the least share of the frauds, for a column that only frauds have filled
 _FILLED_RATIO = 100  # of that share to the legitimate rows'
 _CHANCE = 1e-6
@@ -87,14 +89,28 @@ def _row_numbers(
         if key == table.task.amount or (values % 1 != 0).any():
             continue
         if max((steps > 0).mean(), (steps < 0).mean()) > 0.99:
-            ordered = labels[np.argsort(rows[key].to_numpy())]
-            gaps = np.cumsum(ordered / ordered.sum() - (1 - ordered) / (1 - ordered).sum())
-            cut = int(np.abs(gaps).argmax())
-            below = (rows[key] <= np.sort(values)[cut]).to_numpy()
-            marked = below if gaps[cut] > 0 else ~below
-            by_chance = 2 * np.exp(-2 * gaps[cut] ** 2 * labels.var() * len(labels))  # Smirnov's
+            marked, by_chance = _best_cut(rows[key].to_numpy(), labels)
             if _separates(marked, labels, _GAP_FOR_ROW_NUMBERS) and by_chance < 0.01:
                 yield str(key), f"a cut in '{key}', which follows the order of the rows,", marked
+
+
+def order_tells_label(table: Table, training: Part) -> bool:
+    """As in a file that is sorted by its label, or was joined from one file for each class."""
+    ids = training.sample(_ROWS).in_order()
+    labels = table.labels[ids]
+    marked, by_chance = _best_cut(ids, labels)
+    return _separates(marked, labels, _GAP_FOR_ORDER) and by_chance < 0.001
+
+
+def _best_cut(values: NDArray[Any], labels: Labels) -> tuple[NDArray[np.bool_], float]:
+    """The rows on the frauds' side of the cut that separates best, and Smirnov's p-value."""
+    order = np.argsort(values)
+    fraud, legitimate = labels[order], 1 - labels[order]
+    gaps = np.cumsum(fraud / fraud.sum() - legitimate / legitimate.sum())
+    cut = int(np.abs(gaps).argmax())
+    below = values <= values[order[cut]]
+    by_chance = 2 * np.exp(-2 * gaps[cut] ** 2 * labels.var() * len(labels))
+    return below if gaps[cut] > 0 else ~below, float(by_chance)
 
 
 def _single(rows: Rows, labels: Labels) -> Iterator[tuple[str, str, NDArray[np.bool_]]]:

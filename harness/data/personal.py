@@ -17,5 +17,7 @@ def hashed(rows: pd.DataFrame, keys: Collection[str]) -> pd.DataFrame:
 
 def concealed(rows: pd.DataFrame, keys: Collection[str]) -> pd.DataFrame:
     """For a saved model. Numbers and dates are emptied, since a tree's cuts would repeat them."""
+    if not keys:
+        return rows
     numbers = rows.select_dtypes(exclude="category").columns.intersection(list(keys))
     return hashed(rows, keys).assign(**dict.fromkeys(numbers, np.nan))

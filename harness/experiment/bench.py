@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from harness.data.history import History
-from harness.data.leaks import find_leaks
+from harness.data.leaks import find_leaks, order_tells_label
 from harness.data.personal import concealed, hashed
 from harness.data.split import (
     FEW_VALIDATION_FRAUDS,
@@ -32,6 +32,7 @@ from harness.experiment.progress import say
 from harness.experiment.request import Request
 from harness.methods.chain import Views, shown_to
 from harness.methods.policy import Policy
+from harness.methods.registry import uses_graph
 from harness.methods.step import Context, Labelled, Learner, unheard
 from harness.metrics.decisions import threshold
 from harness.prompts.masking import Mask
@@ -282,14 +283,25 @@ class Bench:
         trains = (fold.split.train for fold in self.folds)
         return next(filter(None, (train.shortage(cell.shots) for train in trains)), "")
 
+    def _obstacle(self, cell: Cell) -> str:
+        """Why a cell cannot give a sound result on this table, if it cannot."""
+        if cell.shots == 0 and cell.learner().needs_labels:
+            return "learns from labels only"
+        # Without times, a graph takes the order of the file for that of the rows.
+        is_timeless_graph = not self.task.time and uses_graph(cell.method, cell.variant)
+        if is_timeless_graph and order_tells_label(self.table, self.split.train):
+            return (
+                "would read the order of the rows, which gives their labels away. Name the time"
+                " column with --time, or shuffle the rows"
+            )
+        return self._lacking_shots(cell)
+
     def entry(self, cell: Cell) -> Entry:
         for step in cell.unfitted():
             step.check(self.task)
         made = [self.made_from(own) for own in self.in_folds(cell)]
         keys = [_of_fold(key_of(*parts), at, len(made)) for at, parts in enumerate(made)]
-        obstacle = self._lacking_shots(cell)
-        if cell.shots == 0 and cell.learner().needs_labels:
-            obstacle = "learns from labels only"
+        obstacle = self._obstacle(cell)
         return Entry(
             task=self.task.name,
             **{

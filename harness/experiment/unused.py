@@ -33,7 +33,8 @@ def refuse_unused(request: Request, methods: list[str], never: Iterable[str] = (
     given = {name for name, value in values.items() if value not in ({}, [])}
     refuse(((name, "this command does not use it") for name in never), given)
     refuse(_by_methods(methods), given)
-    if "shots" in request.model_fields_set and "all" not in request.shots and not request.select:
+    may_select = "select" in request.settings_for("llm")  # which can make k shots a cell at `all`
+    if "shots" in request.model_fields_set and "all" not in request.shots and not may_select:
         refuse([("train_rows", "it bounds the rows of -k all")], given)
     task, data = request.resolve_task()
     refuse(_by_table(task, task.source.path if data is None else data), given)

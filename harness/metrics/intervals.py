@@ -30,11 +30,13 @@ class Estimate(NamedTuple):
         return self._replace(value=None, status="bound", note=note) if note else self
 
 
-def binomial_bounds(successes: ArrayLike, trials: float) -> tuple[Floats, Floats]:
+def binomial_bounds(
+    successes: ArrayLike, trials: float, tail: float = TAIL
+) -> tuple[Floats, Floats]:
     """Clopper and Pearson's exact bounds."""
     counts, places = np.unique(successes, return_inverse=True)
-    low = np.where(counts > 0, special.betaincinv(counts, trials - counts + 1, TAIL), 0)
-    high = np.where(counts < trials, special.betaincinv(counts + 1, trials - counts, 1 - TAIL), 1)
+    low = np.where(counts > 0, special.betaincinv(counts, trials - counts + 1, tail), 0)
+    high = np.where(counts < trials, special.betaincinv(counts + 1, trials - counts, 1 - tail), 1)
     return low[places], high[places]
 
 

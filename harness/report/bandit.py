@@ -43,7 +43,8 @@ def arrange_bandit(results: BanditResults) -> Iterator[Grid]:
         ],
         1,
         [
-            f"{found} a fraud rate whose lower 95% bound is above the overall rate. Mean reward is"
+            f"{found} a fraud rate whose lower bound is above the overall rate, at 95% for all"
+            " segments together. Mean reward is"
             " the share of a segment's money that is fraud."
         ],
     )

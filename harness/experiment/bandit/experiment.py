@@ -11,13 +11,15 @@ import pandas as pd
 from pydantic import Field
 
 from harness.data.split import periods_of
+from harness.data.table import RowIds, Table
 from harness.errors import InputError
 from harness.experiment.bandit.segments import by_category, by_score, by_tree
 from harness.experiment.bench import Bench
 from harness.experiment.progress import say
 from harness.experiment.request import Listed, Request
 from harness.files import Strict
-from harness.metrics.intervals import binomial_bounds
+from harness.metrics.dependence import Clusters
+from harness.metrics.intervals import TAIL, binomial_bounds
 
 if TYPE_CHECKING:
     from harness.algorithms.segment_bandits import Arms
@@ -112,7 +114,7 @@ def run_bandit(request: Request, settings: BanditSettings) -> BanditResults:
     by_arm = pd.concat(rewards, ignore_index=True)
     return BanditResults(
         pd.DataFrame(summary),
-        _describe_arms(rows, rate),
+        _describe_arms(rows, rate, bench.table),
         by_arm[["policy", "scale", "arm", "quarter", "pulls", "reward"]],
         pd.concat(curves, ignore_index=True),
         basis,
@@ -157,15 +159,26 @@ def tabulate(rows: pd.DataFrame) -> "Arms":
     return Arms(total > 0, fraud_weight * shares, paid * shares, first, counts, rewards)
 
 
-def _describe_arms(rows: pd.DataFrame, rate: float) -> pd.DataFrame:
+def _least_fraud_share(rows: RowIds, table: Table, arms: int) -> float:
+    """A lower bound that holds for all of so many arms at once, however their rows are related."""
+    labels = table.labels[rows].astype(np.float64)[None]
+    if not labels.any():
+        return 0
+    size = Clusters(labels, table.dependent_groups(rows)).effective_size(labels)
+    return float(binomial_bounds([labels.mean() * size], size, TAIL / arms)[0][0])
+
+
+def _describe_arms(rows: pd.DataFrame, rate: float, source: Table) -> pd.DataFrame:
     """An arm is worth investigating if even its lower bound is above the overall fraud rate."""
     arms = tabulate(rows.assign(period=0))
     names, frauds = rows["arm"].cat.categories, arms.frauds[0]
     sizes = np.bincount(rows["arm"].cat.codes, minlength=len(names))
     legitimate_weight, fraud_weight = rows.groupby("label")["weight"].first()
-    least = np.array(
-        [binomial_bounds([f], max(1, n))[0][0] for f, n in zip(frauds, sizes, strict=True)]
-    )
+    members = rows.groupby("arm").indices
+    least = np.zeros(len(names))
+    for name, places in members.items():
+        ids = rows.index.to_numpy()[places]
+        least[names.get_loc(name)] = _least_fraud_share(ids, source, len(members))
     least_rate = least * fraud_weight / (least * fraud_weight + (1 - least) * legitimate_weight)
     table = pd.DataFrame(
         {

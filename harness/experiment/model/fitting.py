@@ -37,8 +37,9 @@ def fit_model(request: Request, seed: int) -> tuple[Saved, pd.Series]:
         request = request.model_copy(update={"shots": ["all"]})
     cell = only_cell(request, request.method[0], seed)
     bench = Bench(request, "final", for_prompts=cell.engine is not None)
-    if bench.entry(cell).problem:
-        raise InputError(f"{cell.method} learns from labels only. Give -k more than 0.")
+    if (entry := bench.entry(cell)).problem:
+        advice = "" if cell.shots else " Give -k more than 0."
+        raise InputError(f"{cell.method} {entry.note}.{advice}")
     with closing(bench.engines), closing(Apart("tree")) as trees, Meter(1) as meter:
         watch(bench, meter)
         job = _final_job(bench, cell)
