@@ -60,6 +60,8 @@ def cases(data, count, folder):
         options = (
             OWN | {"method": method, "shots": "all", "seeds": 1} | (TEXT | few if slow else {})
         )
+        if "encoder" in method:
+            del options["model"]
         yield (
             f"`-m {method}`",
             "run",

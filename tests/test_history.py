@@ -185,3 +185,10 @@ def test_a_model_keeps_no_personal_value_and_still_learns_from_names(method, wee
     ]
     found = harness.predict("model", rows[:600])["probability"]
     assert found[rows["fraud"]].mean() > 0.7 > 0.1 > found[~rows["fraud"]].mean()
+
+
+def test_a_model_of_format_2_opens():
+    """tests/stored is kept as it was written. Every later version must read it."""
+    folder = STORED.with_name("model-2")
+    found = harness.predict(folder / "logistic", folder / "rows.csv")
+    pd.testing.assert_frame_equal(found, pd.read_csv(folder / "logistic.csv"), atol=1e-3)

@@ -161,7 +161,7 @@ def test_folders_that_use_one_name_for_two_things_are_kept_apart(llm):
     assert table["task"].tolist() == ["simulated", "simulated", "simulated (c)"]
 
 
-@pytest.mark.parametrize("version", [1, 2, 3])
+@pytest.mark.parametrize("version", [1, 2, 3, 4])
 def test_every_format_opens(version):
     """tests/stored is kept as it was written. Every later version must read it."""
     folder = Path(__file__).parent / "stored" / f"format-{version}"
@@ -171,7 +171,7 @@ def test_every_format_opens(version):
         assert found[name].tolist() == expected[name].tolist()
     np.testing.assert_allclose(found[["score", "weight"]], expected[["score", "weight"]])
     assert set(harness.load(folder, metric="roc_auc")["status"]) == {"ok", "not applicable"}
-    if version == 3:
+    if version >= 3:
         saved = harness.load(folder, metric="money_saved", members=True, where={"shots": "all"})
         assert saved["low"].notna().all() and "in 2 folds" in saved["note"][0]
     if version == 2:

@@ -48,7 +48,7 @@ def _by_methods(methods: list[str]) -> Unused:
         users[name] = [step for step, names in SHORT_FORMS.items() if name in names]
     for name, own in users.items():
         if steps.isdisjoint(own):
-            yield name, f"it is for {' and '.join(own)}, and no such method is named"
+            yield name, f"no method that takes it is named ({', '.join(own)})"
 
 
 def _by_table(task: Task, data: object) -> Unused:
