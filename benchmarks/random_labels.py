@@ -48,7 +48,7 @@ def results_of(table, seed, folds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tables", type=int, default=60, help="of each kind")
+    parser.add_argument("--tables", type=int, default=100, help="of each kind")
     seeds = range(1000, 1000 + parser.parse_args().tables)
     print_header("table", "folds", "mean ROC-AUC", "intervals that miss", "tables with a `behind`")
     for table in (every_row_twice, every_fraud_five_times, a_label_for_each_account):

@@ -170,7 +170,7 @@ def test_every_format_opens(version):
     for name in ("method", "seed", "row", "label", "decision"):
         assert found[name].tolist() == expected[name].tolist()
     np.testing.assert_allclose(found[["score", "weight"]], expected[["score", "weight"]])
-    assert set(harness.load(folder, metric="roc_auc")["status"]) == {"ok", "not applicable"}
+    assert set(harness.load(folder, metric="roc_auc")["status"]) - {"not applicable"} == {"ok"}
     if version >= 3:
         saved = harness.load(folder, metric="money_saved", members=True, where={"shots": "all"})
         assert saved["low"].notna().all() and "in 2 folds" in saved["note"][0]

@@ -1,5 +1,6 @@
 """Who is ahead among the lines of one task and one shot count, and across tasks."""
 
+import math
 from typing import Any
 
 import pandas as pd
@@ -16,7 +17,7 @@ Judged = tuple[Estimate, str | None]  # with "best", "tied", "behind" or "ahead"
 
 
 def beside_best(column: list[Measured], metric: str) -> list[Judged]:
-    """A line is behind only if that is sure after allowing for every comparison with the best.
+    """A line is behind only if that is sure, allowing for every pair: any line could have led.
 
     Lines with more test rows or seeds are first judged among themselves, so that a small line
     cannot hide a difference between them.
@@ -36,7 +37,9 @@ def beside_best(column: list[Measured], metric: str) -> list[Judged]:
         for at in new:
             if at != best and verdicts.get(at) != "behind":
                 if gap := column[at].less(column[best], metric):
-                    verdicts[at] = _verdict(column[at], column[best], metric, gap, len(entered) - 1)
+                    verdicts[at] = _verdict(
+                        column[at], column[best], metric, gap, math.comb(len(entered), 2)
+                    )
                     verdicts[best] = "best"
                 elif verdicts.get(at) == "best":
                     del verdicts[at]
