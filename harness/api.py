@@ -53,7 +53,7 @@ def run(
     """
     check_metrics(metrics := _metrics(metric))
     request = make_request(task, options)
-    refuse_unused(request.model_copy(update={"shots": request.shots}), request.method)
+    refuse_unused(request, request.method, shots_default_to_all=False)
     with planned(request) as plan:
         if dry_run:
             say_size(plan, plan.measure(exact=True))

@@ -104,6 +104,13 @@ def test_accounts_that_share_their_label_stay_on_one_side(name, options):
     assert known["low"][0] > 0.6 and "stratified split" in known["note"][0]
 
 
+def test_a_count_that_is_named_after_accounts_makes_no_groups():
+    claims = np.arange(600) % 15
+    rows = noise(np.random.default_rng(0), 600).assign(claims_by_customer=claims, fraud=claims > 11)
+    rows["user"] = [{"level": n % 3} for n in range(600)]
+    assert bench(rows, label="fraud").record.split == "stratified"
+
+
 def test_the_account_that_shares_the_label_makes_the_groups_and_a_task_file_keeps_it():
     rows = label_for_each_account(0)
     rows.insert(0, "shop_id", np.random.default_rng(1).integers(1000, 1080, len(rows)))

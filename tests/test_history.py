@@ -83,7 +83,7 @@ def test_a_gap_stops_with_its_length_and_the_ways_on(weeks, capsys):
 
 
 def test_a_usual_pause_is_no_gap(weeks):
-    old, new, _ = (own[own["at"].dt.dayofweek.isin([2, 3, 4, 5])] for own in weeks)
+    old, new, _ = (own[own["at"].dt.day_of_week.isin([2, 3, 4, 5])] for own in weeks)
     assert new["at"].min() - old["at"].max() > pd.Timedelta(days=3)
     assert len(harness.fit(old, **OPTIONS).predict(new)) == len(new)
 

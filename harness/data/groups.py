@@ -22,9 +22,11 @@ _FEWEST_ACCOUNTS = 10
 _COARSE_TABLE = 10  # legitimate rows for each distinct one
 _UNLIKELY = 0.01  # the share of a group of equal rows that chance would explain
 _LARGEST_SHARE = 0.2  # of the rows, in a group that two groupings link
+# The whole name, since `claims_by_customer` is a count.
 _ACCOUNT_NAME = re.compile(
-    r"(?i)\b(account|acct|card|(card|policy)?holder|client|cust(omer)?|member|patient|user)"
-    r" ?(id|key|name|no|nr|num|number)?$|^(full )?name$|\be ?mail$"
+    r"(?i)(bank |credit |debit |from |origin |payer |sender |source )?"
+    r"(account|acct|card|(card ?|policy ?)?holder|client|cust(omer)?|member|patient|user)"
+    r" ?(id|key|name|no|nr|num|number|e ?mail)?|(full )?name|e ?mail( address)?"
 )
 
 
@@ -35,8 +37,8 @@ def account_columns(reader: ColumnReader) -> list[str]:
         key
         for key in reader.frame.columns
         if key not in (task.label, task.time, task.amount)
-        and _ACCOUNT_NAME.search(plain_words(key))
-        and reader.frame[key].nunique() >= _FEWEST_ACCOUNTS
+        and _ACCOUNT_NAME.fullmatch(plain_words(key))
+        and len(reader.words(key).words) >= _FEWEST_ACCOUNTS
     ]
     return [key for key in dict.fromkeys([*task.accounts, *named]) if key in reader.frame]
 

@@ -17,7 +17,6 @@ _BINS = 32
 _ROWS_TO_SCREEN = 64  # of each class
 _GAP = 0.9  # between the shares of the frauds and of the legitimate rows that a rule marks
 _GAP_FOR_ROW_NUMBERS = 0.4
-_GAP_FOR_ORDER = 0.15
 _FILLED_FRAUDS = 0.2  # the least share of the frauds, for a column that only frauds have filled
 _FILLED_RATIO = 100  # of that share to the legitimate rows'
 _CHANCE = 1e-6
@@ -99,7 +98,7 @@ def order_tells_label(table: Table, training: Part) -> bool:
     ids = training.sample(_ROWS).in_order()
     labels = table.labels[ids]
     marked, by_chance = _best_cut(ids, labels)
-    return _separates(marked, labels, _GAP_FOR_ORDER) and by_chance < 0.001
+    return _separates(marked, labels, _GAP_FOR_ROW_NUMBERS) and by_chance < 0.001
 
 
 def _best_cut(values: NDArray[Any], labels: Labels) -> tuple[NDArray[np.bool_], float]:

@@ -164,6 +164,7 @@ def load_table(task: Task, data: Path | pd.DataFrame | None = None) -> Table:
             notes.append(f"{bad:,} rows have no usable time and are set aside.")
         labels[untimed] = -1
     scores, accounts = read_scores(reader), account_columns(reader)
+    notes += reader.notes
     if task.other_columns == "keep":
         notes += described(task, features, left_out)
     if sharing := _sharing_accounts(reader, accounts, labels):
@@ -175,7 +176,7 @@ def load_table(task: Task, data: Path | pd.DataFrame | None = None) -> Table:
             " model has seen before, use --split stratified."
         )
     units = _units(events, features[list(columns)].join(scores), labels)
-    notes += reader.notes
+    notes += [note for note in reader.notes if note not in notes]  # on the groups
     identifiers = [key for key in left_out if not is_index_name(key)]
     needed = sheet.frame.columns.isin([task.time, task.amount, *accounts])
     reader.keep_only(replace(sheet, frame=sheet.frame.loc[:, needed]))

@@ -27,14 +27,23 @@ def refuse(unused: Iterable[tuple[str, str]], given: Collection[str]) -> None:
             raise InputError(f"{flag(name)} has no effect: {reason}. Leave it out.")
 
 
-def refuse_unused(request: Request, methods: list[str], never: Iterable[str] = ()) -> None:
+def refuse_unused(
+    request: Request,
+    methods: list[str],
+    never: Iterable[str] = (),
+    *,
+    shots_default_to_all: bool = True,
+) -> None:
     """`methods` are those that the command runs, and `never` the options that it does not have."""
     values = request.model_dump(include=set(request.given) - {"data"}, exclude_none=True)
     given = {name for name, value in values.items() if value not in ({}, [])}
     refuse(((name, "this command does not use it") for name in never), given)
     refuse(_by_methods(methods), given)
     may_select = "select" in request.settings_for("llm")  # which can make k shots a cell at `all`
-    if "shots" in request.model_fields_set and "all" not in request.shots and not may_select:
+    at_all = "all" in request.shots or (
+        shots_default_to_all and "shots" not in request.model_fields_set
+    )
+    if not at_all and not may_select:
         refuse([("train_rows", "it bounds the rows of -k all")], given)
     task, data = request.resolve_task()
     refuse(_by_table(task, task.source.path if data is None else data), given)
