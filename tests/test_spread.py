@@ -179,6 +179,8 @@ def cluster(tmp_path, monkeypatch):
     def add(**options):
         with monkeypatch.context() as elsewhere:
             elsewhere.setenv("HOME", str(home))
+            # Ray's client server forks for each client, which gRPC's fork handlers can break.
+            elsewhere.setenv("GRPC_ENABLE_FORK_SUPPORT", "0")
             elsewhere.chdir(home)
             made.add_node(
                 num_cpus=1, node_ip_address="127.0.0.1", object_store_memory=10**8, **options
