@@ -60,12 +60,6 @@ def _known_encoding(name: str) -> str:
     return name
 
 
-def _percent(given: Any) -> Any:
-    percent = isinstance(given, str) and re.fullmatch(r"(\d+(?:\.\d+)?)%", given)
-    return float(percent[1]) / 100 if percent else given
-
-
-Share = Annotated[float, BeforeValidator(_percent), Field(gt=0, lt=1)]
 TextEncoding = Annotated[str, AfterValidator(_known_encoding)]
 LabelWords = Annotated[tuple[str, str], BeforeValidator(_split_commas), AfterValidator(_two_words)]
 

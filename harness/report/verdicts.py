@@ -34,15 +34,15 @@ def beside_best(column: list[Measured], metric: str) -> list[Judged]:
         lead = None if best is None else column[challenger].less(column[best], metric)
         if best is None or (lead and direction * lead.value > 0):
             best, new = challenger, entered
+        pairs = math.comb(len(entered), 2)
         for at in new:
-            if at != best and verdicts.get(at) != "behind":
-                if gap := column[at].less(column[best], metric):
-                    verdicts[at] = _verdict(
-                        column[at], column[best], metric, gap, math.comb(len(entered), 2)
-                    )
-                    verdicts[best] = "best"
-                elif verdicts.get(at) == "best":
-                    del verdicts[at]
+            if at == best or verdicts.get(at) == "behind":
+                continue
+            if gap := column[at].less(column[best], metric):
+                verdicts[at] = _verdict(column[at], column[best], metric, gap, pairs)
+                verdicts[best] = "best"
+            elif verdicts.get(at) == "best":
+                del verdicts[at]
     return [(own, verdicts.get(at)) for at, own in enumerate(estimates)]
 
 
