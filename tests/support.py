@@ -89,3 +89,11 @@ def only_used(options):
     methods = str(options.get("method", "llm"))
     readers = {"model": "llm", "encoder": "encoder"}
     return {key: own for key, own in options.items() if readers.get(key, "") in methods}
+
+
+def planned_keys(task, **options):
+    """Each cell's key, by its method, settings and shots."""
+    from harness.experiment.plan import Plan
+
+    entries = Plan(make_request(task, options)).entries
+    return {f"{cell.method} {cell.variant} {cell.shots}": cell.key for cell in entries}
