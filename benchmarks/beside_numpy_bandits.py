@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.measuring import print_header, print_row
-from harness.algorithms.segment_bandits import play
-from harness.experiment.bandit.experiment import BanditSettings, segment, tabulate, with_rewards
-from harness.experiment.request import make_request
+from harness.run.experiment import make_request
+from harness.studies.bandit.experiment import BanditSettings, segment, tabulate, with_rewards
+from harness.studies.bandit.policies import play
 
 
 def plain_regret(arms, policy, scale, rounds, random, memory=None):

@@ -10,11 +10,11 @@ from pathlib import Path
 import pandas as pd
 
 from benchmarks.measuring import print_header, print_row
-from harness.experiment.bench import Bench
-from harness.experiment.grid import only_cell
-from harness.experiment.job import through_views
-from harness.experiment.request import make_request
 from harness.methods.registry import LEARNERS
+from harness.run.dataset import Dataset
+from harness.run.experiment import make_request
+from harness.run.grid import only_cell
+from harness.run.job import through_views
 
 
 def curves(name, job, **settings):
@@ -39,7 +39,7 @@ def main():
         *("seconds to stock's reward, ours / stock", "ratio"),
     )
     for view in arguments.views:
-        job = through_views(Bench(request).job(only_cell(request, f"dqn:{view}", 0)))
+        job = through_views(Dataset(request).job(only_cell(request, f"dqn:{view}", 0)))
         for name in ("dqn", "a2c", "ppo"):
             ours = curves(name, job)
             stock = curves(name, job, preset="paper", steps=arguments.steps).iloc[-1]

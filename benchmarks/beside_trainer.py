@@ -17,10 +17,10 @@ from transformers import (
 )
 
 from benchmarks.measuring import print_header, print_row
-from harness.experiment.bench import Bench
-from harness.experiment.grid import only_cell
-from harness.experiment.request import make_request
-from harness.methods.views.text import gathered
+from harness.methods.text.view import gathered
+from harness.run.dataset import Dataset
+from harness.run.experiment import make_request
+from harness.run.grid import only_cell
 
 
 def ours(arguments, layers, out):
@@ -29,7 +29,7 @@ def ours(arguments, layers, out):
     options |= {"shots": arguments.train, "test_rows": arguments.test, "out": out}
     options |= {"template": arguments.template}
     options["set"] = {"encoder.epochs": 1, "encoder.tuned_layers": layers}
-    bench = Bench(request := make_request("paysim", options))
+    bench = Dataset(request := make_request("paysim", options))
     job = bench.job(only_cell(request, "encoder", 0))
     clock = bench.cache.cost.seconds
     began = clock()

@@ -3,9 +3,9 @@
 import argparse
 from pathlib import Path
 
-from harness.experiment.bench import Bench
-from harness.experiment.grid import expand
-from harness.experiment.request import make_request
+from harness.run.dataset import Dataset
+from harness.run.experiment import make_request
+from harness.run.grid import expand
 
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -24,7 +24,7 @@ def fitted(arguments, task, template, shots, seed=0, **options):
     options |= {"data": arguments.samples / f"{task}_all_frauds.csv", "split": "stratified"}
     options |= {"method": "llm", "template": template, "shots": shots, "seeds": seed + 1}
     options |= {"model": arguments.model, "dtype": arguments.dtype, "backend": "transformers"}
-    bench = Bench(make_request(task, options | {"test_rows": arguments.rows}))
+    bench = Dataset(make_request(task, options | {"test_rows": arguments.rows}))
     job = bench.job(expand(bench.request)[seed])
     job.learner.fit(*job.train, job.context)
     return bench, job

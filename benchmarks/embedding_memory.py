@@ -5,9 +5,9 @@ import tempfile
 
 import harness
 from benchmarks.measuring import measured, print_header, print_row
-from harness.experiment.bench import Bench
-from harness.experiment.grid import only_cell
-from harness.experiment.request import make_request
+from harness.run.dataset import Dataset
+from harness.run.experiment import make_request
+from harness.run.grid import only_cell
 
 
 def main():
@@ -18,7 +18,7 @@ def main():
     with tempfile.TemporaryDirectory() as out:
         options = {"data": harness.simulate(arguments.rows), "shots": 16, "template": "values"}
         options |= {"columns": arguments.columns, "out": out}
-        bench = Bench(request := make_request("simulated", options))
+        bench = Dataset(request := make_request("simulated", options))
         job = bench.job(only_cell(request, "lightgbm:encoder-embedding", 0))
         job.views.fit(job.train, job.context)
         print_header("rows", "result, MB", "peak less the result, MB", "seconds")

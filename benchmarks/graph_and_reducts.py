@@ -11,16 +11,18 @@ import time
 import numpy as np
 
 import harness
-from harness.algorithms.rough_sets import DecisionTable, discretise
-from harness.experiment.bench import Bench
-from harness.experiment.request import make_request
-from harness.methods.links import Graph, LinkSettings, Space
+from harness.methods.features.rough_sets import DecisionTable, discretise
+from harness.methods.graph.links import Graph, LinkSettings, SimilaritySpace
+from harness.run.dataset import Dataset
+from harness.run.experiment import make_request
 
 
 def graph(rows=6_300_000):
-    bench = Bench(make_request("simulated", {"data": harness.simulate(rows)}))
+    bench = Dataset(make_request("simulated", {"data": harness.simulate(rows)}))
     began, settings = time.perf_counter(), LinkSettings()
-    built = Graph(bench.folds[0].history, Space.of(bench.folds[0].unlabelled, settings), settings)
+    built = Graph(
+        bench.folds[0].history, SimilaritySpace.of(bench.folds[0].unlabelled, settings), settings
+    )
     edges = [int((relation(np.arange(rows)) >= 0).sum()) for relation in built.relations]
     return began, f"{rows:,} nodes; edges in each relation: {edges}"
 

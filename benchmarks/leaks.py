@@ -12,9 +12,9 @@ from sklearn.preprocessing import StandardScaler
 import harness
 from benchmarks.cases import SMALL
 from benchmarks.measuring import print_header, print_row
-from harness.experiment.bench import Bench
-from harness.experiment.grid import only_cell
-from harness.experiment.request import make_request
+from harness.run.dataset import Dataset
+from harness.run.experiment import make_request
+from harness.run.grid import only_cell
 
 VIEWS = ["raw", "llm-logits", "llm-embedding", "encoder-logits", "encoder-embedding"]
 
@@ -25,7 +25,7 @@ def training_auc(view, seed, *, leaky=False, **options):
     rows["isFraud"] = np.random.default_rng([seed, 1]).integers(2, size=len(rows))
     with tempfile.TemporaryDirectory() as out:
         request = make_request("simulated", options | {"data": rows, "out": out})
-        job = Bench(request).job(only_cell(request, f"lightgbm:{view}", seed))
+        job = Dataset(request).job(only_cell(request, f"lightgbm:{view}", seed))
         features, labels = job.views.fit(job.train, job.context)
         if leaky:
             features, labels = job.views.apply(job.train.rows, job.context), job.train.labels

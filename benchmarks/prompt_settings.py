@@ -7,7 +7,7 @@ from benchmarks.cases import fitted, make_parser
 from benchmarks.measuring import print_header, print_row
 from benchmarks.timing import timed
 from harness.engines.backends import Engines
-from harness.methods.learners.llm import DEFAULT_MODEL
+from harness.methods.text.llm import DEFAULT_MODEL
 
 CHANGES = [
     {},

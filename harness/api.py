@@ -9,30 +9,35 @@ import pandas as pd
 from harness.data.history import Floats
 from harness.data.simulator import simulate as simulate
 from harness.errors import InputError
-from harness.experiment.bandit.experiment import BanditResults, BanditSettings, run_bandit
-from harness.experiment.environments import make_environment
-from harness.experiment.explanation import column_weights
-from harness.experiment.model.fitting import fit_model
-from harness.experiment.model.folder import Saved, check_target
-from harness.experiment.model.prediction import Asked, Predictor
-from harness.experiment.papers import Paper
-from harness.experiment.plan import Plan, planned
-from harness.experiment.preview import preview
-from harness.experiment.request import make_request
-from harness.experiment.runner import run_plan, say_size
-from harness.experiment.stream.experiment import run_stream
-from harness.experiment.stream.scenario import Scenario
-from harness.experiment.unused import ONE_CELL, refuse, refuse_unused
+from harness.evaluation.catalogue import METRICS, check_metrics
+from harness.evaluation.measured import Operating
+from harness.evaluation.result_rows import (
+    ResultRow,
+    filter_result_rows,
+    read_result_rows,
+    with_members,
+)
+from harness.evaluation.results import row_scores, summarise, training_curves
+from harness.evaluation.verdicts import ranks_across_tasks
 from harness.files import Strict, validate
-from harness.metrics.catalogue import METRICS, check_metrics
-from harness.metrics.decisions import margins
-from harness.report.lines import Line, filter_lines, read_lines, with_members
-from harness.report.measured import Operating
+from harness.methods.decisions import margins
 from harness.report.reproduction import Reproduction, beside_bandit, beside_table, save_summary
-from harness.report.results import row_scores, summarise, training_curves
 from harness.report.saving import save_bandit, save_stream
 from harness.report.stream import StreamResults, summarise_stream
-from harness.report.verdicts import ranks_across_tasks
+from harness.run.experiment import make_request
+from harness.run.plan import Plan, planned
+from harness.run.runner import run_plan, say_size
+from harness.run.unused import ONE_CELL, refuse, refuse_unused
+from harness.serving.fitting import fit_model
+from harness.serving.folder import SavedModel, check_target
+from harness.serving.prediction import Asked, Predictor
+from harness.studies.bandit.experiment import BanditResults, BanditSettings, run_bandit
+from harness.studies.environment import make_environment
+from harness.studies.explanation import column_weights
+from harness.studies.papers import Paper
+from harness.studies.preview import preview
+from harness.studies.stream.experiment import run_stream
+from harness.studies.stream.scenario import Scenario
 
 TaskLike = str | Path | pd.DataFrame
 Settings = TypeVar("Settings", bound=Strict)
@@ -64,7 +69,7 @@ def run(
 def _run(plan: Plan, metrics: Sequence[str]) -> pd.DataFrame:
     with plan.bench.writing():
         run_plan(plan)
-        table = summarise(read_lines([plan.store.folder], plan.entries), metrics)
+        table = summarise(read_result_rows([plan.store.folder], plan.entries), metrics)
     table.attrs["out"] = str(plan.store.folder)
     table.attrs["failed"] = sum(entry.problem == "failed" for entry in plan.entries)
     return table
@@ -76,7 +81,7 @@ class Model:
     If it has features from the accounts' past, it remembers the rows that it has scored.
     """
 
-    def __init__(self, saved: Saved) -> None:
+    def __init__(self, saved: SavedModel) -> None:
         self._saved = saved
         self._predictor = Predictor(saved)
 
@@ -112,7 +117,7 @@ def fit(task: TaskLike, *, out: str | Path | None = None, seed: int = 0, **optio
 
 
 def load_model(folder: str | Path) -> Model:
-    return Model(Saved.read(Path(folder)))
+    return Model(SavedModel.read(Path(folder)))
 
 
 def predict(model: Model | str | Path, data: TaskLike, **options: Any) -> pd.DataFrame:
@@ -264,15 +269,15 @@ def explain(
 
 def stored_lines(
     folders: Sequence[str | Path], where: dict[str, Any] | None, members: bool = False
-) -> list[Line]:
+) -> list[ResultRow]:
     if not folders:
         raise InputError("Name at least one run folder.")
     wanted = {
         name: [str(value) for value in (values if isinstance(values, list | tuple) else [values])]
         for name, values in (where or {}).items()
     }
-    lines = read_lines(map(Path, folders))
-    return filter_lines(with_members(lines) if members else lines, wanted)
+    lines = read_result_rows(map(Path, folders))
+    return filter_result_rows(with_members(lines) if members else lines, wanted)
 
 
 def _take(kind: type[Settings], options: dict[str, Any]) -> Settings:

@@ -20,7 +20,7 @@ Result = TypeVar("Result")
 _YOUNG_COLLECTIONS = 500  # before a full one; importing torch and transformers takes fewer
 
 
-class Helper:
+class HelperProcess:
     """Starts on first use. loky never imports the caller's script, so that needs no main guard."""
 
     def __init__(self, name: str, environment: dict[str, str] | None = None) -> None:
@@ -76,7 +76,7 @@ class Helper:
             self._pool = None
 
 
-class Apart(Helper):
+class IsolatedProcess(HelperProcess):
     """For the tree libraries. On macOS their OpenMP and torch's crash in one process.
 
     Elsewhere they run in this one, which saves starting another and copying the rows to it.
@@ -107,7 +107,7 @@ def cores() -> int:
 
 
 class _StandIn:
-    def __init__(self, helper: Helper) -> None:
+    def __init__(self, helper: HelperProcess) -> None:
         self._helper = helper
 
     def __getattr__(self, method: str) -> Callable[..., Any]:

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import harness
-from harness.experiment.bench import Bench
-from harness.experiment.request import make_request
+from harness.run.dataset import Dataset
+from harness.run.experiment import make_request
 
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GPT2 = "openai-community/gpt2"
@@ -33,7 +33,7 @@ def cli(*arguments, status=0, env=None):
 
 
 def bench(task="simulated", **options):
-    return Bench(make_request(task, options))
+    return Dataset(make_request(task, options))
 
 
 def scores(task="simulated", **options):
@@ -93,7 +93,7 @@ def only_used(options):
 
 def planned_keys(task, **options):
     """Each cell's key, by its method, settings and shots."""
-    from harness.experiment.plan import Plan
+    from harness.run.plan import Plan
 
     entries = Plan(make_request(task, options)).entries
     return {f"{cell.method} {cell.variant} {cell.shots}": cell.key for cell in entries}

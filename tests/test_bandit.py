@@ -11,7 +11,7 @@ from support import cli, real_data
 import harness
 from benchmarks.beside_numpy_bandits import plain_regret
 from harness import InputError
-from harness.algorithms.segment_bandits import POLICIES, Arms, play
+from harness.studies.bandit.policies import POLICIES, Arms, play
 
 SHORT = {"rounds": 4000, "runs": 4}
 OWN = {"label": "fraud", "amount": "amount", "quantiles": 1}

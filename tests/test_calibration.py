@@ -10,8 +10,8 @@ from sklearn.metrics import roc_auc_score
 from support import bench, scores
 
 import harness
-from harness.experiment.stream.player import Player
-from harness.metrics.calibration import calibrate
+from harness.methods.platt import calibrate
+from harness.studies.stream.player import Player
 
 
 def small_table(seed, rows=400, rate=0.05, signal=0.5):

@@ -10,11 +10,11 @@ from support import bench, cli
 
 import harness
 from harness.data.task import Rewards
-from harness.experiment.bandit.experiment import BanditSettings, run_bandit
-from harness.experiment.request import make_request
-from harness.metrics.catalogue import COSTS, METRICS, Measurer, Terms
-from harness.metrics.paired import difference
-from harness.metrics.sample import ByClass, Sample
+from harness.evaluation.catalogue import COSTS, METRICS, Measurer, Terms
+from harness.evaluation.paired import difference
+from harness.evaluation.sample import ByClass, Sample
+from harness.run.experiment import make_request
+from harness.studies.bandit.experiment import BanditSettings, run_bandit
 
 TREE = {"label": "fraud", "method": "lightgbm", "shots": "all", "seeds": 1, "metric": "roc_auc"}
 

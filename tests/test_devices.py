@@ -25,18 +25,19 @@ from torch.profiler import profile
 
 import harness
 from benchmarks.gpu import half_dtype
-from harness.algorithms.lora import LabelOdds, with_adapters
-from harness.algorithms.pooling import FrozenEncoder, PooledEncoder
-from harness.algorithms.schedule import Schedule
-from harness.algorithms.tuning import Lesson, Tuner
 from harness.engines import backends, devices, kernels, models, onednn, vllm
 from harness.engines.local import LocalEngine
 from harness.errors import CellError, InputError
-from harness.experiment.plan import Plan
-from harness.experiment.request import make_request
-from harness.experiment.spread import pools, schedule
-from harness.methods import tuned
-from harness.process import Helper
+from harness.methods.text import fine_tuned as tuned
+from harness.methods.text.adapters import LabelOdds, with_adapters
+from harness.methods.text.pooling import FrozenEncoder, PooledEncoder
+from harness.methods.text.schedule import Schedule
+from harness.methods.text.training import TrainingSet, Tuner
+from harness.process import HelperProcess
+from harness.run import scheduler as schedule
+from harness.run.executors import base as pools
+from harness.run.experiment import make_request
+from harness.run.plan import Plan
 
 GB = 1 << 30
 MPS_ERRORS = [
@@ -102,7 +103,7 @@ def test_a_library_can_spawn_processes_inside_a_helper():
         child.join()
         return child.exitcode
 
-    with closing(Helper("test")) as helper:
+    with closing(HelperProcess("test")) as helper:
         assert helper.call(spawn) == 0
 
 
@@ -150,7 +151,7 @@ def lora_tuner(model):
     network = with_adapters(model, 2, 4)
     odds = LabelOdds(network.eval(), prompts[:3])
     assert odds.packs, odds.obstacle
-    lesson = Lesson(
+    lesson = TrainingSet(
         network,
         lambda groups: odds([prompts[at] for at in np.concatenate(groups)]),
         np.zeros(len(prompts), np.int64),
@@ -173,7 +174,7 @@ def test_lora_says_when_rows_cannot_be_packed(small, monkeypatch):
     def refuse(config):
         raise ValueError("it is unusual")
 
-    monkeypatch.setattr("harness.algorithms.lora.check_config", refuse)
+    monkeypatch.setattr("harness.methods.text.adapters.check_config", refuse)
     table = harness.run("simulated", method="llm-lora", **only_used(small) | {"shots": 2})
     assert "one forward pass a row (it is unusual)" in table["note"][0]
 
@@ -272,13 +273,13 @@ def test_an_engine_that_cannot_leave_room_takes_turns(monkeypatch):
 
 
 def test_an_engine_is_freed_for_a_cell_that_does_not_use_it(small, monkeypatch):
-    loaded, tune = [], tuned.Tuned._tune
+    loaded, tune = [], tuned.FineTunedModel._tune
 
     def watched(reader, context):
         loaded.append(context.engines._loaded)
         return tune(reader, context)
 
-    monkeypatch.setattr(tuned.Tuned, "_tune", watched)
+    monkeypatch.setattr(tuned.FineTunedModel, "_tune", watched)
     scores(method=["llm", "encoder"], **small)
     assert loaded == [None]
 

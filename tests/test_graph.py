@@ -8,10 +8,10 @@ from support import bench, real_data, scores
 
 import harness
 from harness import InputError
-from harness.algorithms import graph
 from harness.data.history import History
-from harness.experiment.grid import only_cell
-from harness.experiment.job import all_scores, through_views
+from harness.methods.graph import edges as graph
+from harness.run.grid import only_cell
+from harness.run.job import all_scores, through_views
 
 QUICK = {"gcn.epochs": 2, "gcn.hidden": 16}
 QUICK_AGENT = {"gcn-dqn.epochs": 3, "gcn-dqn.hidden": 16, "gcn-dqn.steps": 1000}
@@ -111,7 +111,7 @@ def test_later_rows_change_no_earlier_score(method, settings, frame):
 
 
 def test_reading_in_blocks_changes_no_score(frame, monkeypatch):
-    from harness.algorithms import network
+    from harness.methods.graph import network
 
     options = {"data": frame, "method": "gcn", "shots": 16, "set": {"gcn.epochs": 2}}
     whole = scores(out="whole", **options)["score"]
@@ -146,15 +146,15 @@ def test_node_features_can_come_from_a_language_model(frame, tiny):
 
 
 def test_the_agent_steers_a_threshold_that_is_off():
-    from harness.algorithms.steering import GROUPS, NEUTRAL, Steersman, preference
-    from harness.algorithms.transactions import Transactions, at_rate
+    from harness.methods.graph.agent import GROUPS, NEUTRAL, ThresholdAgent, preference
+    from harness.methods.policies.transactions import Transactions, at_rate
 
     random = np.random.default_rng(0)
     labels = (np.arange(2000) % 4 == 0).astype(np.int8)
     parts = random.normal((labels[:, None] - 0.5) / 2, 0.5, (2000, GROUPS + 1)).astype(np.float32)
     parts[:, -1] = 0
     rows = Transactions(parts, np.array([[1.0, -1], [-1, 1]])[labels], at_rate(labels, 0.5))
-    steersman = Steersman(rows, 256, 10_000, seed=0)
+    steersman = ThresholdAgent(rows, 256, 10_000, seed=0)
     assert [layer.out_features for layer in steersman.agent.q_net.q_net[::2]] == [256, 256, 19]
     for shift in (-2.5, 2.5):
         moved = replace(

@@ -6,11 +6,11 @@ from support import scores
 
 import harness
 from harness.data.task import Rewards
-from harness.metrics import confusion, operating, ranking
-from harness.metrics.calibration import calibrate
-from harness.metrics.catalogue import COSTS, METRICS, Measurer, Terms
-from harness.metrics.paired import difference
-from harness.metrics.sample import ByClass, Sample
+from harness.evaluation import confusion, operating, ranking
+from harness.evaluation.catalogue import COSTS, METRICS, Measurer, Terms
+from harness.evaluation.paired import difference
+from harness.evaluation.sample import ByClass, Sample
+from harness.methods.platt import calibrate
 
 
 def make_sample(legitimate, fraud, rate=0.1, sampled=False, cut=1.0):

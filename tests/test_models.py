@@ -13,9 +13,9 @@ from support import SMALL, cli
 import harness
 from harness import InputError
 from harness.data import delimited
-from harness.experiment.model.fitting import fit_model
-from harness.experiment.request import make_request
 from harness.methods.registry import LEARNERS, VIEWS
+from harness.run.experiment import make_request
+from harness.serving.fitting import fit_model
 
 OWN = {"label": "isFraud", "time": "step", "time_unit": "hours", "drop": "isFlaggedFraud"}
 STORED = Path(__file__).parent / "stored" / "model-1"

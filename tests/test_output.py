@@ -16,8 +16,8 @@ from rich.console import Console
 from support import HARNESS
 
 import harness
+from harness import progress
 from harness.cli import main
-from harness.experiment import progress
 from harness.report.formats import write_csv
 from harness.store.disk import StoreError, put, read_record, reading
 from harness.store.records import FORMAT
@@ -128,7 +128,7 @@ def test_control_characters_never_reach_the_terminal(call, frame, tiny):
 def test_the_progress_bar_escapes_control_characters(monkeypatch):
     console = Console(file=io.StringIO(), force_terminal=True, width=200, _environ={})
     monkeypatch.setattr(progress, "_console", console)
-    with progress.Meter(1) as meter:
+    with progress.ProgressBar(1) as meter:
         meter.begin(CONTROLS)
     assert r"\x1b[2J" in console.file.getvalue() and "\x1b[2J" not in console.file.getvalue()
 

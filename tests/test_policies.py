@@ -13,13 +13,13 @@ from support import bench, cli, real_data, scores
 
 import harness
 from harness import InputError
-from harness.algorithms import linear_bandits
-from harness.algorithms.scaling import Scaler
-from harness.algorithms.transactions import Transactions, at_rate
 from harness.data.task import Rewards
-from harness.experiment.grid import only_cell
-from harness.experiment.job import through_views
-from harness.metrics.rewards import Tariff
+from harness.methods.features.scaling import MatrixScaler
+from harness.methods.policies import linear_bandits
+from harness.methods.policies.rewards import RewardScheme
+from harness.methods.policies.transactions import Transactions, at_rate
+from harness.run.grid import only_cell
+from harness.run.job import through_views
 
 AGENTS, BANDITS = ["dqn", "a2c", "ppo"], ["linucb", "lints", "epsilon-greedy"]
 PLAIN = {"label": "fraud", "amount": "amount"}
@@ -77,7 +77,7 @@ def test_both_forms_pay_the_rewards_at_the_base_rate(batch, frame):
 @pytest.mark.parametrize(("rate", "cost"), [(0.001, None), (0.5, None), (0.1, 30), (0.1, 1e6)])
 def test_rewards_for_learning_rank_every_policy_as_the_true_ones_do(rate, cost):
     labels, amounts = np.int8([0, 0, 0, 1, 1, 1]), np.array([5, 50, 500, 10, 30, 900.0])
-    payoffs = Tariff(Rewards(), cost).payoffs(labels, amounts)
+    payoffs = RewardScheme(Rewards(), cost).payoffs(labels, amounts)
     true = Transactions(np.zeros((6, 1), np.float32), payoffs, at_rate(labels, rate))
     shaped, policies = true.for_learning(), np.array(list(product([False, True], repeat=6)))
     pairs = [(true.mean_reward(policy), shaped.mean_reward(policy)) for policy in policies]
@@ -206,6 +206,6 @@ def test_a_bandit_learns_nothing_about_the_action_that_it_did_not_take():
 
 def test_scaling_takes_gaps_constants_and_huge_values():
     matrix = np.float32([[1, 7, np.nan, np.nan], [1e6, 7, 2, np.nan], [-5, 7, 3, np.nan]])
-    scale = Scaler.of(matrix)
+    scale = MatrixScaler.of(matrix)
     np.testing.assert_allclose(scale(matrix).std(0), [1, 0, (2 / 3) ** 0.5, 0, 1, 0], atol=1e-4)
     assert np.abs(scale(np.float32([[1e30, np.nan, -1e30, 4]]))).max() == 10

@@ -12,7 +12,7 @@ import harness
 from harness import InputError
 from harness.data.task import load_task
 from harness.prompts.cells import describe_columns, significant
-from harness.prompts.prompter import Wording
+from harness.prompts.prompter import PromptFormat
 from harness.prompts.selection import balanced_windows, informative_columns
 from harness.prompts.template import Template
 
@@ -254,7 +254,7 @@ def test_no_text_in_a_cell_changes_the_shape_of_a_prompt(seed):
     task = load_task("simulated", {"narrative": []})
     for name in (*TEMPLATES, "narrative"):
         columns = describe_columns(task, list(rows), rows)
-        texts = Wording(Template.load(name), task, columns, ("0", "1"), None).examples(rows)
+        texts = PromptFormat(Template.load(name), task, columns, ("0", "1"), None).examples(rows)
         assert len({(len(before.splitlines()), after) for before, after in texts}) == 1, name
         assert len({before for before, _ in texts}) == len(rows), name
         if name == "json":

@@ -11,13 +11,13 @@ import pytest
 from support import cli, real_data
 
 import harness
-from harness.experiment.papers import PAPERS, Paper
+from harness.evaluation.measured import Operating
+from harness.evaluation.result_rows import read_result_rows
+from harness.evaluation.results import by_task, summarise
 from harness.report.drawing import canvas, save
-from harness.report.lines import read_lines
-from harness.report.measured import Operating
 from harness.report.page.findings import findings
-from harness.report.results import by_task, summarise
 from harness.store.folder import Store
+from harness.studies.papers import PAPERS, Paper
 
 HOSTILE = r'<img src="http://127.0.0.1:9/x" onerror="alert(1)"> $a_b^$ \input{x} & 50% [ü]'
 
@@ -161,7 +161,7 @@ def opening(folder, strengths):
         planted = noise + strength * labels + random.normal(0, 0.3, len(labels))
         scores["score"] = planted[scores["row"]].to_numpy()
         scores.to_parquet(Path(folder, "cells", entry.key, "scores.parquet"))
-    lines = read_lines([Path(folder)])
+    lines = read_result_rows([Path(folder)])
     ((_, _, measured),) = by_task(lines, Operating())
     return " ".join(findings(summarise(lines), measured))
 
@@ -308,8 +308,8 @@ def test_a_users_own_bandit_folder_is_neither_read_nor_overwritten(people):
 
 @pytest.mark.parametrize("name", ["serialization", "llm-rl", "gcn-rl", "rdqn"])
 def test_every_published_figure_belongs_to_a_line_of_its_experiment(name, tiny, tiny_bert):
-    from harness.experiment.grid import expand
-    from harness.report.verdicts import named
+    from harness.evaluation.verdicts import named
+    from harness.run.grid import expand
 
     for part in Paper.load(name, None).about.parts:
         paper = Paper.load(name, part)

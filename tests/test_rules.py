@@ -9,7 +9,7 @@ from support import GPT2, bench, real_data, scores
 
 import harness
 from harness import InputError
-from harness.experiment.grid import expand
+from harness.run.grid import expand
 
 TREES = ["random-forest", "xgboost", "lightgbm"]
 OUTCOME = ["method", "shots", "row", "score", "decision"]

@@ -16,9 +16,10 @@ from threadpoolctl import threadpool_limits
 
 import harness
 from harness import InputError
-from harness.experiment import runner
-from harness.experiment.spread import pools, schedule
-from harness.process import Apart, Helper
+from harness.process import HelperProcess, IsolatedProcess
+from harness.run import runner
+from harness.run import scheduler as schedule
+from harness.run.executors import base as pools
 
 NAMES = ["method", "template", "shots", "seed", "row"]
 
@@ -140,7 +141,7 @@ def test_a_classifier_learns_the_same_on_any_number_of_threads(method):
 
 
 def test_a_helper_keeps_what_it_hosts_however_large():
-    with closing(Helper("test")) as helper:
+    with closing(HelperProcess("test")) as helper:
         held = helper.host(list)
         held.append(0)
         helper.call(lambda: harness.process._kept[0].append(np.ones(50_000_000)))
@@ -160,7 +161,7 @@ def test_trees_in_a_process_of_their_own_as_on_macos(frame, monkeypatch):
         )
 
     together = everything("together")
-    monkeypatch.setattr(Apart, "needed", True)
+    monkeypatch.setattr(IsolatedProcess, "needed", True)
     for first, second in zip(together, everything("apart"), strict=True):
         pd.testing.assert_frame_equal(first, second)
 
@@ -225,8 +226,8 @@ def test_a_ray_cluster_gives_the_local_scores_although_a_node_is_killed(
     with pytest.raises(InputError, match="has 1 GPUs"):
         harness.run("simulated", engine={"device": "cuda"}, **options)
     add(num_gpus=1)  # declared only: no test machine is sure to have one
-    with harness.experiment.plan.planned(
-        harness.experiment.request.make_request("simulated", options)
+    with harness.run.plan.planned(
+        harness.run.experiment.make_request("simulated", options)
     ) as plan:
         import ray
 

@@ -17,9 +17,9 @@ from transformers import AutoModelForCausalLM
 
 import harness
 from harness import InputError
-from harness.experiment.grid import expand
-from harness.experiment.job import execute_whole, through_views
-from harness.process import Helper
+from harness.process import HelperProcess
+from harness.run.grid import expand
+from harness.run.job import execute_whole, through_views
 from harness.store.folder import Store
 
 
@@ -78,7 +78,7 @@ def test_a_finished_run_loads_no_model_and_no_tree_library(tiny):
 def test_the_tree_process_never_imports_torch():
     rows = bench(method="lightgbm", shots=4)
     job = rows.job(expand(rows.request)[0])
-    with closing(Helper("tree")) as helper:
+    with closing(HelperProcess("tree")) as helper:
         helper.call(execute_whole, through_views(job), Store(Path()).scores("none"), False)
         loaded = helper.call(lambda: set(sys.modules))
     assert "lightgbm" in loaded and "torch" not in loaded

@@ -9,9 +9,9 @@ from support import bench, cli
 
 import harness
 from harness import InputError
-from harness.experiment.stream.player import Player
-from harness.experiment.stream.scenario import Scenario, Stream
-from harness.methods.causal import CausalReader
+from harness.methods.text.causal import CausalModel
+from harness.studies.stream.player import Player
+from harness.studies.stream.scenario import Scenario, Stream
 
 QUICK = {"seeds": 1, "periods": 6}
 COUNTS = ["policy", "mode", "period", "flags"]
@@ -122,7 +122,7 @@ def test_an_adversary_wears_a_frozen_policy_down():
 
 
 def test_drifted_rows_pass_through_the_views_again(frame, tiny, monkeypatch):
-    read, ask = [], CausalReader._ask
+    read, ask = [], CausalModel._ask
 
     def watched(reader, question, rows, *others):
         read.extend(rows["amount"])
@@ -131,7 +131,7 @@ def test_drifted_rows_pass_through_the_views_again(frame, tiny, monkeypatch):
     options = QUICK | {"data": frame, "model": tiny, "shots": 16, "template": "list"}
     options |= {"method": ["xgboost:llm-embedding", "llm"], "test_rows": 60}
     harness.stream("simulated", **options)
-    monkeypatch.setattr(CausalReader, "_ask", watched)
+    monkeypatch.setattr(CausalModel, "_ask", watched)
     found = harness.stream("simulated", drift="sudden", **options)
     assert (
         set(read) == set(found.synthetic["feature:amount"]) and found.synthetic["synthetic"].all()

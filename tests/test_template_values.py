@@ -12,7 +12,7 @@ import pytest
 from harness import InputError
 from harness.data.task import load_task
 from harness.prompts.cells import describe_columns
-from harness.prompts.prompter import Wording
+from harness.prompts.prompter import PromptFormat
 from harness.prompts.template import Template
 from harness.prompts.text import one_line
 
@@ -34,7 +34,7 @@ PYTHON = re.compile(r"0x[0-9a-f]{6}|Cell|ColumnInfo|<\w+ (object|method)|datetim
 
 def wording(source, rows=ROWS):
     template = Template(Path("own.jinja"), source)
-    return Wording(template, TASK, describe_columns(TASK, list(rows), rows), ("0", "1"), None)
+    return PromptFormat(template, TASK, describe_columns(TASK, list(rows), rows), ("0", "1"), None)
 
 
 def value_of(expression, row=0, rows=ROWS):

@@ -22,12 +22,12 @@ from transformers import AutoModel, AutoTokenizer
 
 import harness
 from harness import InputError
-from harness.algorithms.lora import LabelOdds
-from harness.algorithms.pooling import FrozenEncoder, PooledEncoder
-from harness.algorithms.schedule import Schedule
-from harness.algorithms.tuning import Tuner, losses
 from harness.engines.base import Prompt
-from harness.experiment.grid import expand
+from harness.methods.text.adapters import LabelOdds
+from harness.methods.text.pooling import FrozenEncoder, PooledEncoder
+from harness.methods.text.schedule import Schedule
+from harness.methods.text.training import Tuner, losses
+from harness.run.grid import expand
 
 QUICK = {"encoder.learning_rate": 2e-3, "encoder.fewest_steps": 96}
 

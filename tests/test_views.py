@@ -15,10 +15,10 @@ from benchmarks.leaks import VIEWS, training_auc
 from harness import InputError
 from harness.engines.base import Prompt
 from harness.engines.local import LocalEngine
-from harness.experiment.grid import expand
-from harness.methods.causal import CausalReader
-from harness.methods.learners.encoder import Encoder
-from harness.methods.views.text import gathered
+from harness.methods.text.causal import CausalModel
+from harness.methods.text.encoder import Encoder
+from harness.methods.text.view import gathered
+from harness.run.grid import expand
 from harness.store.cache import Cache, Outputs
 
 # Enough for the tiny encoder to learn its training rows by heart.
@@ -51,13 +51,13 @@ def test_4_a_leaky_view_fails_that_test(models):
 
 @pytest.mark.parametrize("shots", [12, "all"])
 def test_4_no_prompt_holds_the_row_that_it_asks_about(shots, models, frame, monkeypatch):
-    asked, prompts = [], CausalReader.checked_prompts
+    asked, prompts = [], CausalModel.checked_prompts
 
     def watched(reader, rows, member):
         asked.append((rows.index, reader._training))
         return prompts(reader, rows, member)
 
-    monkeypatch.setattr(CausalReader, "checked_prompts", watched)
+    monkeypatch.setattr(CausalModel, "checked_prompts", watched)
     options = models | {"data": frame, "shots": shots, "train_rows": 60}
     job, (features, labels) = fitted("lightgbm:raw+llm-logits", **options)
     assert len(features) == (12 if shots == 12 else 44) and len(asked) == (4 if shots == 12 else 1)
@@ -116,7 +116,7 @@ def test_views_are_computed_once_for_all_cells_and_runs(models, frame, monkeypat
     scores(method=f"lightgbm:{views}", **options)
     assert not list(Path("runs").rglob("checkpoint*"))
     assert len(list(Path("runs").rglob("weights*"))) == 2  # the folds' models are not kept
-    monkeypatch.setattr(CausalReader, "_ask", None)
+    monkeypatch.setattr(CausalModel, "_ask", None)
     monkeypatch.setattr(Encoder, "_network", None)
     scores(method=[f"xgboost:{views}", "encoder"], **options)
     del options["set"]

@@ -80,7 +80,7 @@ def stream(task: TaskName, format: TableFormat = "terminal", **options: Any) -> 
 
 def _print(results: Any, format: str, arrange: Callable[[Any], Iterable["Grid"]]) -> None:
     """CSV and JSON hold the summary; the other tables are files."""
-    from harness.experiment.progress import say
+    from harness.progress import say
 
     print_as(format, results.summary, lambda _: arrange(results))
     say(f"The plot and the full tables are in {results.out}.")

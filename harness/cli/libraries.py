@@ -90,15 +90,15 @@ def show_task(
     """Print a task in full, and the size of its split if the data is at hand."""
     import yaml
 
-    from harness.experiment.bench import Bench
-    from harness.experiment.reducts import describe_reducts
-    from harness.experiment.request import make_request
     from harness.report.formats import use_utf8
+    from harness.run.dataset import Dataset
+    from harness.run.experiment import make_request
+    from harness.studies.reducts import describe_reducts
 
     request = make_request(task, options)
     resolved, data = request.resolve_task()
     at_hand = data or resolved.source.path or resolved.source.simulate
-    bench = Bench(request) if at_hand or reducts else None
+    bench = Dataset(request) if at_hand or reducts else None
     values = (bench.task if bench else resolved).model_dump(mode="json", exclude_none=True)
     use_utf8(sys.stdout)
     print(printable(yaml.safe_dump(values, sort_keys=False, allow_unicode=True)), end="")
@@ -120,7 +120,7 @@ def new_task(
     from harness.files import TASKS
 
     if options or (Path(name).is_file() and Path(name).suffix not in (".yaml", ".yml")):
-        from harness.experiment.task_file import write_task
+        from harness.studies.task_file import write_task
 
         print(printable(str(write_task(name, options))))
         return

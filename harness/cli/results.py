@@ -60,7 +60,7 @@ def table(
     **options: Any,
 ) -> None:
     """Print the results in run folders: methods down, shot counts across."""
-    from harness.metrics.catalogue import OPERATING_METRICS
+    from harness.evaluation.catalogue import OPERATING_METRICS
     from harness.report.layout import arrange_ranks
 
     if ranks and against:
@@ -108,8 +108,8 @@ def export(
 ) -> None:
     """Print the score, decision and probability for each test row, as CSV."""
     from harness.api import stored_lines
+    from harness.evaluation.results import row_scores, training_curves
     from harness.report.formats import write_csv
-    from harness.report.results import row_scores, training_curves
 
     lines = stored_lines(folders, _conditions(where), members)
     write_csv([training_curves(lines)] if curves else row_scores(lines), sys.stdout)

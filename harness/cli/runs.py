@@ -32,7 +32,7 @@ DryRun = Annotated[
 @app.command(epilog="Example: harness demo")
 def demo(out: Annotated[Path, typer.Option(help="The run's folder.")] = Path("runs/demo")) -> None:
     """Compare a small LLM with trees on simulated transactions. Needs no files."""
-    from harness.experiment.progress import say
+    from harness.progress import say
 
     options: dict[str, Any] = {
         "model": DEMO_MODEL,
@@ -60,7 +60,7 @@ def reproduce(
     **options: Any,
 ) -> None:
     """Run a paper's experiment, and print its figures beside ours, with every departure."""
-    from harness.experiment.progress import say
+    from harness.progress import say
     from harness.report.page.document import page_path
 
     found = harness.reproduce(paper, part=part, summary=summary, **options)
@@ -77,7 +77,7 @@ def run(
     **options: Any,
 ) -> None:
     """Run any methods on a task, or the grid in an experiment file."""
-    from harness.experiment.progress import say
+    from harness.progress import say
 
     records = harness.run(task, metric=chosen_metrics(metric, format), dry_run=dry_run, **options)
     print_records(records, format)

@@ -8,9 +8,10 @@ import pandas as pd
 from numpy.typing import NDArray
 from pandas.api import types
 
-from harness.data.dates import Dated, day_for_month
-from harness.data.numbers import Mark, Written
-from harness.data.sheet import LONGEST_CELL, Sheet
+from harness.config.choices import DecimalMark
+from harness.data.dates import DateParser, day_for_month
+from harness.data.numbers import NumberParser
+from harness.data.raw_table import LONGEST_CELL, RawTable
 from harness.data.task import Column, Derived, Format, Task
 from harness.data.words import WORDS_TO_JUDGE, Words, bare_numbers, categories
 from harness.errors import InputError
@@ -32,7 +33,7 @@ SECONDS = {"seconds": 1, "hours": 3600, "days": 86400}
 
 @dataclass
 class ColumnReader:
-    sheet: Sheet
+    sheet: RawTable
     task: Task
     habits: dict[str, Any] = field(default_factory=dict)  # each column's decimal mark or date order
     usual: dict[str, Any] = field(default_factory=dict)  # those of an earlier file, to settle doubt
@@ -45,7 +46,7 @@ class ColumnReader:
     def frame(self) -> pd.DataFrame:
         return self.sheet.frame
 
-    def keep_only(self, sheet: Sheet) -> None:
+    def keep_only(self, sheet: RawTable) -> None:
         """Free the memory of the columns that `sheet` lacks."""
         self.sheet = sheet
         self._words = {key: own for key, own in self._words.items() if key in sheet.frame}
@@ -78,9 +79,9 @@ class ColumnReader:
         truths = words.str.lower().isin(["true", "false"])
         if (words.str.fullmatch(_NUMBER_OR_DATE) | truths).mean() <= 0.5:  # a quick first look
             return "text"
-        if (Written(words).numeric | truths).mean() > 0.5:
+        if (NumberParser(words).numeric | truths).mean() > 0.5:
             return "number"
-        dates = (dated := Dated(words)).values(next(iter(dated.orders()), None))
+        dates = (dated := DateParser(words)).values(next(iter(dated.orders()), None))
         return "time" if dates.notna().mean() > 0.5 else "text"
 
     def feature(self, key: str, column: Column) -> pd.Series:
@@ -105,7 +106,7 @@ class ColumnReader:
         if types.is_datetime64_any_dtype(values := self.frame[key]):
             return pd.to_datetime(values, utc=True).dt.tz_localize(None).astype("datetime64[us]")
         words = self.words(key)
-        dated = Dated(self._valued(words.words))
+        dated = DateParser(self._valued(words.words))
         if len(bad := dated.words[~dated.shaped]):
             self._refuse(key, bad, f"is not a date. Write 2024-12-31 23:59:00{self._or_text(key)}")
         orders = dated.orders()
@@ -136,7 +137,7 @@ class ColumnReader:
 
     def refuse_date_order(self, key: str) -> NoReturn:
         """For dates that make more sense in another order than the model's table had."""
-        dated = Dated(self._valued(self.words(key).words))
+        dated = DateParser(self._valued(self.words(key).words))
         orders = dated.orders()
         choices = " or ".join(f"--dates {order}" for order in orders)
         problem = (
@@ -235,7 +236,7 @@ class ColumnReader:
                 pass
         words = self.words(key)
         valued = self._valued(words.words)
-        written = Written(
+        written = NumberParser(
             valued.mask(valued.str.lower() == "true", "1").mask(valued.str.lower() == "false", "0")
         )
         parsed = written.values(mark := self._mark(key, written))
@@ -250,7 +251,7 @@ class ColumnReader:
             words.spread(parsed.reindex(words.words.index), np.nan), values.index, name=key
         )
 
-    def _mark(self, key: str, written: Written) -> Mark:
+    def _mark(self, key: str, written: NumberParser) -> DecimalMark:
         own, votes = written.evidence()
         doubtful, whole_file = written.words[written.ambiguous], self.sheet.decimal
         mark: Any = self.task.decimal or self.habits.get(key)

@@ -1,10 +1,8 @@
 """Dates as people write them: 2020-04-03, 03/04/2020, 3 Apr 2020 2:30 PM."""
 
-from typing import Literal
-
 import pandas as pd
 
-Order = Literal["day-first", "month-first", "year-first"]
+from harness.config.choices import DateOrder
 
 _SHAPE = (
     r"^(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*,? )?"
@@ -13,14 +11,14 @@ _SHAPE = (
     r"(?:(?:T|,? +)(?P<clock>\d\d?:\d\d.*))?$"
 )
 _PLAIN = ("%Y/%m/%d", "%Y/%b/%d", "%d/%b/%Y", "%d/%B/%Y", "%b/%d/%Y", "%B/%d/%Y", "%d/%b/%y")
-_BY_ORDER: dict[Order, tuple[str, ...]] = {
+_BY_ORDER: dict[DateOrder, tuple[str, ...]] = {
     "day-first": ("%d/%m/%Y", "%d/%m/%y"),
     "month-first": ("%m/%d/%Y", "%m/%d/%y"),
     "year-first": ("%y/%m/%d",),
 }
 
 
-class Dated:
+class DateParser:
     """Distinct words, which may be dates."""
 
     def __init__(self, words: pd.Series) -> None:
@@ -40,23 +38,23 @@ class Dated:
         self._plain = _days(self._dates, _PLAIN)
         self.short_years = bool(self._dates.str.fullmatch(r"\w{1,3}/\w+/\d\d").any())
 
-    def orders(self) -> list[Order]:
+    def orders(self) -> list[DateOrder]:
         """Those that read the most dates, if it matters which is taken."""
         most = max(days.count() for days in self._days.values())
         best = [order for order, days in self._days.items() if most and days.count() == most]
         alike = all(self._days[order].equals(self._days[best[0]]) for order in best)
         return best[:1] if alike else best
 
-    def in_another_order(self, order: Order) -> pd.Series:
+    def in_another_order(self, order: DateOrder) -> pd.Series:
         """The words that are dates only if day and month change places."""
         other = self._days["month-first" if order == "day-first" else "day-first"]
         return self.words[other.index[other.notna() & self._days[order].isna()]]
 
-    def differing(self, orders: list[Order]) -> pd.Series:
+    def differing(self, orders: list[DateOrder]) -> pd.Series:
         first, second = (self._days[order] for order in orders[:2])
         return self.words[first.index[(first != second) & first.notna()]]
 
-    def values(self, order: Order | None) -> pd.Series:
+    def values(self, order: DateOrder | None) -> pd.Series:
         """In UTC, if a word has an offset. NaT where it is no date that exists."""
         days = self._plain if order is None else self._plain.fillna(self._days[order])
         iso = self._iso.dt.tz_localize(None).astype("datetime64[us]")

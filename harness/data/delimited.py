@@ -17,8 +17,14 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
-from harness.data.numbers import Written
-from harness.data.sheet import LONGEST_CELL, Sheet, column_names, header_among, without_blanks
+from harness.data.numbers import NumberParser
+from harness.data.raw_table import (
+    LONGEST_CELL,
+    RawTable,
+    column_names,
+    header_among,
+    without_blanks,
+)
 from harness.data.task import Task
 from harness.errors import InputError
 
@@ -70,11 +76,11 @@ class Delimited:
         at = header_among(records, wanted)
         self._header_line, self.names = lines[at], column_names(records[at], path.name)
         cells = pd.Series(list({*chain(*records[at + 1 :])}), dtype="str").str.strip()
-        shown = task.decimal or Written(cells).evidence()[0]
+        shown = task.decimal or NumberParser(cells).evidence()[0]
         self._label_at, self._cut_short = -1, False
         self.decimal: Any = shown or ("unsure" if self.separator == ";" else None)
 
-    def read(self, text: Collection[str], label: str) -> Sheet:
+    def read(self, text: Collection[str], label: str) -> RawTable:
         """`text` names columns that are not to be taken for numbers.
 
         A line that ends before the label keeps its place, as a row without values.
@@ -88,7 +94,7 @@ class Delimited:
         frame = sheet.frame.set_axis(np.flatnonzero(whole)).reindex(range(len(whole)))
         return replace(sheet, frame=frame)
 
-    def stream(self) -> Iterator[Sheet]:
+    def stream(self) -> Iterator[RawTable]:
         """Every cell as text, since no part can tell a whole column's type."""
         with opened(self.path) as file:
             reader, start, batches = pyarrow.csv.open_csv(file, *self._options(self.names)), 0, []
@@ -159,7 +165,7 @@ class Delimited:
             ),
         )
 
-    def _sheet(self, table: Any, start: int) -> Sheet:
+    def _sheet(self, table: Any, start: int) -> RawTable:
         last = table.columns[-1][-1].as_py() if len(table) else None
         if isinstance(last, str) and last.endswith("\n") and last.count("\n") > 1:
             raise ValueError("a quote is never closed")
@@ -167,7 +173,7 @@ class Delimited:
         frame.index = pd.RangeIndex(start, start + len(frame))
         guessed = self.encoding == "windows-1252"
         note = f"{self.path.name} is read as Windows-1252 text. --encoding names another."
-        return Sheet(frame, self.path.name, self.decimal, self.line_of, (note,) * guessed)
+        return RawTable(frame, self.path.name, self.decimal, self.line_of, (note,) * guessed)
 
 
 def from_arrow(table: Any) -> pd.DataFrame:

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from harness.data.delimited import Delimited, as_text, encoding_of, from_arrow
-from harness.data.sheet import Sheet, column_names, header_among, without_blanks
+from harness.data.raw_table import RawTable, column_names, header_among, without_blanks
 from harness.data.task import Task
 from harness.errors import InputError, first_line, suggest
 
@@ -28,7 +28,7 @@ _KINDS = {
 }
 
 
-def read_file(path: Path, task: Task, wanted: Collection[str]) -> Sheet:
+def read_file(path: Path, task: Task, wanted: Collection[str]) -> RawTable:
     """`wanted` holds names that the header should have."""
     (sheet,) = _sheets(path, task, wanted, whole=True)
     if sheet.frame.empty:
@@ -36,14 +36,14 @@ def read_file(path: Path, task: Task, wanted: Collection[str]) -> Sheet:
     return sheet
 
 
-def stream_file(path: Path, task: Task, wanted: Collection[str]) -> Iterator[Sheet]:
+def stream_file(path: Path, task: Task, wanted: Collection[str]) -> Iterator[RawTable]:
     """A workbook or an ARFF file comes as one part."""
     return _sheets(path, task, wanted, whole=False)
 
 
-def frame_sheet(frame: pd.DataFrame, place: str, start: int = 0) -> Sheet:
+def frame_sheet(frame: pd.DataFrame, place: str, start: int = 0) -> RawTable:
     frame = frame.set_axis(column_names(frame.columns.tolist(), place), axis=1)
-    return Sheet(frame.set_axis(pd.RangeIndex(start, start + len(frame))), place)
+    return RawTable(frame.set_axis(pd.RangeIndex(start, start + len(frame))), place)
 
 
 def kind_of_file(path: Path) -> str:
@@ -51,7 +51,7 @@ def kind_of_file(path: Path) -> str:
     return next((_KINDS[suffix] for suffix in suffixes[:2] if suffix in _KINDS), "CSV")
 
 
-def _sheets(path: Path, task: Task, wanted: Collection[str], *, whole: bool) -> Iterator[Sheet]:
+def _sheets(path: Path, task: Task, wanted: Collection[str], *, whole: bool) -> Iterator[RawTable]:
     if not path.is_file():
         raise InputError(f"There is no file {path}.")
     kind = kind_of_file(path)
@@ -89,7 +89,7 @@ def _explained(path: Path, kind: str) -> Iterator[None]:
         raise InputError(f"Cannot read {path} as {kind}: {first_line(error)[:300]}.") from None
 
 
-def _delimited(file: Delimited, task: Task, whole: bool) -> Iterator[Sheet]:
+def _delimited(file: Delimited, task: Task, whole: bool) -> Iterator[RawTable]:
     try:
         yield from [file.read(task.text, task.label)] if whole else file.stream()
     except (ValueError, csv.Error) as error:
@@ -119,7 +119,7 @@ def _json(path: Path, task: Task, whole: bool) -> Iterator[pd.DataFrame]:
             raise ValueError("it has no rows")
 
 
-def _workbook(path: Path, task: Task, wanted: Collection[str]) -> Sheet:
+def _workbook(path: Path, task: Task, wanted: Collection[str]) -> RawTable:
     """The named sheet, or else the only one that has a wanted column."""
     from python_calamine import CalamineError
 

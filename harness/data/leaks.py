@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from harness.data.split import Part
+from harness.data.split import Subset
 from harness.data.table import Labels, Rows, Table
 
 _ROWS = 4000
@@ -23,7 +23,7 @@ _CHANCE = 1e-6
 _MOST_NAMED = 3
 
 
-def find_leaks(table: Table, training: Part) -> list[str]:
+def find_leaks(table: Table, training: Subset) -> list[str]:
     part = training.sample(_ROWS)
     if min(len(part.fraud), len(part.legitimate)) < _FEWEST_FRAUDS:
         return []
@@ -93,7 +93,7 @@ def _row_numbers(
                 yield str(key), f"a cut in '{key}', which follows the order of the rows,", marked
 
 
-def order_tells_label(table: Table, training: Part) -> bool:
+def order_tells_label(table: Table, training: Subset) -> bool:
     """As in a file that is sorted by its label, or was joined from one file for each class."""
     ids = training.sample(_ROWS).in_order()
     labels = table.labels[ids]

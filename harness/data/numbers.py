@@ -1,11 +1,9 @@
 """Numbers as people write them: 1,234.50, 1.234,50, $ 12, (7.00), 15%."""
 
-from typing import Literal
-
 import numpy as np
 import pandas as pd
 
-Mark = Literal["point", "comma"]  # before the decimals
+from harness.config.choices import DecimalMark
 
 _CURRENCY = (
     r"(?:US|[ACR])?\p{Sc}|\b(?:USD|EUR|GBP|CHF|JPY|CNY|INR|BRL|CAD|AUD|SEK|NOK|DKK|PLN|kr)\b"
@@ -16,7 +14,7 @@ _WITH_COMMA = r"(?:\d+|[1-9]\d{0,2}(?:\.\d{3})+)(?:,\d+)?(?:[eE][-+]?\d+)?"
 _SIGNS = "[-\u2212\u2013]"
 
 
-class Written:
+class NumberParser:
     """Distinct words, which may be numbers."""
 
     def __init__(self, words: pd.Series) -> None:
@@ -36,7 +34,7 @@ class Written:
         marked = self._digits.str.contains("[.,]")
         self.ambiguous = self._fits["point"] & self._fits["comma"] & marked
 
-    def evidence(self) -> tuple[Mark | None, int]:
+    def evidence(self) -> tuple[DecimalMark | None, int]:
         """The mark that most words need, and how many they are."""
         points, commas = (int((self.numeric & ~self._fits[m]).sum()) for m in ("comma", "point"))
         if points == commas:
@@ -49,7 +47,7 @@ class Written:
         signs = marked.str.replace(f"^.*?({_CURRENCY}).*$", r"\1", regex=True)
         return marked[~signs.duplicated()]
 
-    def values(self, mark: Mark) -> pd.Series:
+    def values(self, mark: DecimalMark) -> pd.Series:
         """NaN where a word is no number with that mark."""
         plain = self._digits.where(self._fits[mark])
         plain = plain.str.replace("," if mark == "point" else ".", "").str.replace(",", ".")

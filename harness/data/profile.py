@@ -87,7 +87,7 @@ def respelled(rows: Rows, profiles: dict[str, Profile]) -> Rows:
 
 
 @dataclass
-class Comparison:
+class DriftCheck:
     """Of a file, which comes in parts, with the profiles."""
 
     profiles: dict[str, Profile]

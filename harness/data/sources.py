@@ -9,13 +9,13 @@ from pathlib import Path
 import pandas as pd
 
 from harness.data.formats import frame_sheet, read_file
-from harness.data.sheet import Sheet
+from harness.data.raw_table import RawTable
 from harness.data.simulator import simulate
 from harness.data.task import Source, Task
 from harness.errors import InputError, first_line
 
 
-def read_source(task: Task, data: Path | pd.DataFrame | None) -> Sheet:
+def read_source(task: Task, data: Path | pd.DataFrame | None) -> RawTable:
     source = task.source
     if isinstance(data, pd.DataFrame):
         return frame_sheet(data, "the DataFrame")
@@ -25,7 +25,7 @@ def read_source(task: Task, data: Path | pd.DataFrame | None) -> Sheet:
             wanted = f"the folder that holds {' and '.join(source.files)}" if paths else "a file"
             raise InputError(f"{path} cannot be used for {task.name}. Give --data {wanted}.")
     elif source.simulate:
-        return Sheet(simulate(**source.simulate.model_dump()), "the simulated table")
+        return RawTable(simulate(**source.simulate.model_dump()), "the simulated table")
     elif source.hub:
         return frame_sheet(_from_hub(source), source.hub)
     elif source.kaggle or source.competition:
@@ -38,7 +38,7 @@ def read_source(task: Task, data: Path | pd.DataFrame | None) -> Sheet:
     return sheet
 
 
-def _join(sheet: Sheet, other: Sheet, key: str) -> Sheet:
+def _join(sheet: RawTable, other: RawTable, key: str) -> RawTable:
     for own in (sheet, other):
         own.require([key], "The files are joined on it.")
     try:

@@ -12,7 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from harness.data.history import Floats
-from harness.data.table import Labels, Places, RowIds, Table
+from harness.data.table import Labels, Positions, RowIds, Table
 from harness.errors import InputError
 
 Count = int | Literal["all"]
@@ -29,7 +29,7 @@ _FRAUDS_BEYOND_CHANCE = 7  # none turns up once in a thousand times
 
 
 @dataclass(frozen=True)
-class Part:
+class Subset:
     """One side of the split, each class in a fixed random order."""
 
     legitimate: RowIds
@@ -42,15 +42,15 @@ class Part:
     def fraud_rate(self) -> float:
         return len(self.fraud) / len(self)
 
-    def sample(self, count: Count) -> "Part":
+    def sample(self, count: Count) -> "Subset":
         """The start of each class, up to half fraud. A larger sample holds a smaller one."""
         if count == "all" or count >= len(self):
             return self
         fraud = self.fraud[: count // 2]
-        return Part(self.legitimate[: count - len(fraud)], fraud)
+        return Subset(self.legitimate[: count - len(fraud)], fraud)
 
-    def first(self, sizes: tuple[int, int]) -> "Part":
-        return Part(self.legitimate[: sizes[0]], self.fraud[: sizes[1]])
+    def first(self, sizes: tuple[int, int]) -> "Subset":
+        return Subset(self.legitimate[: sizes[0]], self.fraud[: sizes[1]])
 
     def in_order(self) -> RowIds:
         """The legitimate rows, then the frauds."""
@@ -83,9 +83,9 @@ class Part:
 
 @dataclass(frozen=True)
 class Split:
-    train: Part
-    validation: Part
-    test: Part
+    train: Subset
+    validation: Subset
+    test: Subset
 
     @property
     def latest_fraud_rate(self) -> float:
@@ -94,9 +94,9 @@ class Split:
         standard_error = (earlier * (1 - earlier) / len(self.validation)) ** 0.5
         return earlier if abs(latest - earlier) <= standard_error else latest
 
-    def labelled_before_test(self) -> Part:
+    def labelled_before_test(self) -> Subset:
         """The training and the validation rows."""
-        return Part(
+        return Subset(
             np.concatenate([self.train.legitimate, self.validation.legitimate]),
             np.concatenate([self.train.fraud, self.validation.fraud]),
         )
@@ -151,12 +151,12 @@ class Splitter:
         train, validation = self._parts(sides, 2, folded=False)
         return Split(train, validation, validation)
 
-    def tested(self, splits: list[Split]) -> Part:
+    def tested(self, splits: list[Split]) -> Subset:
         """The test rows of all folds, in one order."""
         if len(splits) == 1:
             return splits[0].test
         kept = np.isin(self._rows, np.concatenate([split.test.rows() for split in splits]))
-        part = Part(*(self._rows[kept & (self._labels == label)] for label in (0, 1)))
+        part = Subset(*(self._rows[kept & (self._labels == label)] for label in (0, 1)))
         if not len(part.fraud) or not len(part.legitimate):
             raise InputError(
                 f"The last two thirds of {self._task.name} hold one class only, so nothing can be"
@@ -192,9 +192,9 @@ class Splitter:
     def _split(self, sides: Sides, *, folded: bool = False) -> Split:
         return Split(*self._parts(sides, 3, folded=folded))
 
-    def _parts(self, sides: Sides, count: int, *, folded: bool) -> list[Part]:
+    def _parts(self, sides: Sides, count: int, *, folded: bool) -> list[Subset]:
         places, kind = 2 * sides + self._labels, self._rule.kind
-        parts = [Part(*(self._rows[places == 2 * at + c] for c in (0, 1))) for at in range(count)]
+        parts = [Subset(*(self._rows[places == 2 * at + c] for c in (0, 1))) for at in range(count)]
         for part, name in zip(parts, ("training", "validation", "test"), strict=False):
             # A fold's test rows are judged with the others', so they may lack a class.
             if not (len(part.fraud) and len(part.legitimate)) and not (folded and name == "test"):
@@ -208,7 +208,7 @@ class Splitter:
         return parts
 
 
-def inner_folds(table: Table, rows: RowIds) -> Places | None:
+def inner_folds(table: Table, rows: RowIds) -> Positions | None:
     """A fold for each of these rows, or None if they have too few of a class to be folded.
 
     Rows that a split keeps together stay together. By time, a fold is a period.
@@ -223,7 +223,7 @@ def inner_folds(table: Table, rows: RowIds) -> Places | None:
         folds = np.empty(len(frauds))
         folds[shuffled[np.argsort(frauds[shuffled], kind="stable")]] = np.arange(len(frauds))
         folds %= _INNER_FOLDS
-    folding: Places = folds.astype(np.intp)[units]
+    folding: Positions = folds.astype(np.intp)[units]
     counts = np.bincount(2 * folding + labels, minlength=2 * _INNER_FOLDS).reshape(-1, 2)
     if not counts.all() or (counts.sum(0) - counts).min() < _FEWEST_INNER_FRAUDS:
         return None
@@ -251,7 +251,7 @@ def class_weights(table: Table) -> tuple[float, float]:
     return (1.0, 1.0) if rate is None else ((1 - rate) / (1 - own), rate / own)
 
 
-def evenly_spaced(labels: Labels, most: int) -> Places:
+def evenly_spaced(labels: Labels, most: int) -> Positions:
     """Up to so many rows of each class, the legitimate ones first."""
     classes = (np.flatnonzero(labels == label) for label in (0, 1))
     return np.concatenate([own[:: len(own) // most + 1] for own in classes])

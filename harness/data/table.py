@@ -33,8 +33,9 @@ from harness.errors import InputError
 
 Rows = pd.DataFrame  # features only, never the label; the index holds the row ids
 Labels = NDArray[np.int8]
+Matrix = NDArray[np.float32]
 RowIds = NDArray[np.int64]
-Places = NDArray[np.intp]  # positions among some rows
+Positions = NDArray[np.intp]  # positions among some rows
 
 _SPREADSHEET_DAYS = (29_221, 58_441)  # 1980 to 2060
 

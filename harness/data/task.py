@@ -6,13 +6,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from harness.data.dates import Order
-from harness.data.numbers import Mark
+from harness.config.choices import DateOrder, DecimalMark, SplitKind
 from harness.errors import InputError
 from harness.files import TASKS, Strict, read_yaml, validate
 
 Format = Literal["number", "money", "integer", "text", "time"]
-SplitKind = Literal["stratified", "time", "group"]
 
 STARTER = """\
 # This runs as it is, on simulated rows. Point it at your table and name your columns.
@@ -177,8 +175,8 @@ class Task(Strict):
     rewards: Rewards = Rewards()
     split: SplitRule = SplitRule()
     segments: Segments = Segments()
-    decimal: Mark | None = None
-    dates: Order | None = None
+    decimal: DecimalMark | None = None
+    dates: DateOrder | None = None
     encoding: TextEncoding | None = None
     sheet: str | None = None
 

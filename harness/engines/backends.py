@@ -7,8 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib.util import find_spec
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
+from harness.config.choices import Backend, Dtype
 from harness.engines.base import Engine
 from harness.engines.devices import best_device, best_dtype
 from harness.engines.memory import free_memory, is_out_of_memory, with_peak_memory
@@ -24,8 +25,6 @@ from harness.engines.options import shown, shown_url
 from harness.errors import CellError, HarnessError, InputError, suggest
 
 Result = TypeVar("Result")
-Backend = Literal["auto", "transformers", "vllm", "server"]
-Dtype = Literal["auto", "float32", "bfloat16", "float16"]
 
 # Engine options that describe a cluster's machines, which may differ from this one.
 CLUSTER_DEVICE = "default_device"

@@ -12,7 +12,7 @@ from harness.engines.models import Model
 from harness.engines.options import redacted
 from harness.engines.questions import Question, answered, check_room, questions
 from harness.errors import CellError
-from harness.process import Helper
+from harness.process import HelperProcess
 
 Result = TypeVar("Result")
 
@@ -58,7 +58,7 @@ class VllmEngine:
     ) -> None:
         self.alive = True
         self._options = options
-        self._helper = Helper("vLLM", _environment())
+        self._helper = HelperProcess("vLLM", _environment())
         arguments = {
             "model": model.location,
             "revision": model.revision,

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from harness.data.table import Rows
-from harness.methods.reader import Reader
-from harness.methods.step import Context, Labelled, Step, View
-from harness.methods.views.text import TextView
+from harness.methods.step import Context, LabelledRows, Step, View
+from harness.methods.text.model import TextModel
+from harness.methods.text.view import TextView
 from harness.prompts.masking import Mask
 
 
@@ -19,7 +19,7 @@ class Views:
     views: list[View]
     mask: Mask
 
-    def fit(self, training: Labelled, context: Context) -> Labelled:
+    def fit(self, training: LabelledRows, context: Context) -> LabelledRows:
         """The matrix of the training rows that every view allows."""
         parts = []
         for view in self.views:
@@ -29,7 +29,7 @@ class Views:
             if not part.index.equals(training.rows.index):
                 training = training.take(np.flatnonzero(training.rows.index.isin(part.index)))
         aligned = [part.reindex(training.rows.index) for part in parts]
-        return Labelled(_joined(aligned), training.labels)
+        return LabelledRows(_joined(aligned), training.labels)
 
     def apply(self, rows: Rows, context: Context) -> Rows:
         return _joined(
@@ -41,13 +41,13 @@ class Views:
 
 
 def shown_to(
-    step: Step, mask: Mask, training: Labelled, context: Context
-) -> tuple[Labelled, Context]:
+    step: Step, mask: Mask, training: LabelledRows, context: Context
+) -> tuple[LabelledRows, Context]:
     if not _reads_text(step) or not mask.columns:
         return training, context
 
-    def masked(part: Labelled) -> Labelled:
-        return Labelled(mask.apply(part.rows), part.labels)
+    def masked(part: LabelledRows) -> LabelledRows:
+        return LabelledRows(mask.apply(part.rows), part.labels)
 
     validation = context.validation and masked(context.validation)
     unlabelled = mask.apply(context.unlabelled)
@@ -55,7 +55,7 @@ def shown_to(
 
 
 def _reads_text(step: Step) -> bool:
-    return isinstance(step, Reader | TextView)
+    return isinstance(step, TextModel | TextView)
 
 
 def _joined(parts: list[Rows]) -> Rows:

@@ -6,23 +6,16 @@ from collections.abc import Mapping
 from typing import Any
 
 from harness.errors import InputError, suggest
-from harness.methods.learners import (
-    agents,
-    bandits,
-    classical,
-    column,
-    constant,
-    encoder,
-    gcn,
-    llm,
-    lora,
-    rdqn,
-    trees,
-)
-from harness.methods.links import LinkSettings
-from harness.methods.reader import Reader
+from harness.methods.classical import classifiers as classical
+from harness.methods.classical import column, constant, trees
+from harness.methods.features import raw
+from harness.methods.features import selection as selections
+from harness.methods.graph import gcn, neighbours
+from harness.methods.graph.links import LinkSettings
+from harness.methods.policies import agents, bandits, rdqn
 from harness.methods.step import Learner, Step, View
-from harness.methods.views import embeddings, logits, neighbours, raw, selections
+from harness.methods.text import embeddings, encoder, llm, logits, lora
+from harness.methods.text.model import TextModel
 
 LEARNERS: dict[str, type[Learner]] = {
     "llm": llm.PromptedLlm,
@@ -74,7 +67,7 @@ def parse_method(method: str) -> tuple[str, tuple[str, ...]]:
         return learner, (listed,)
     if learner not in LEARNERS:
         raise InputError(f"There is no method '{learner}'. {suggest(learner, LEARNERS)}")
-    if issubclass(LEARNERS[learner], Reader):
+    if issubclass(LEARNERS[learner], TextModel):
         if listed:
             raise InputError(f"'{learner}' reads text, so it takes no view. Write -m {learner}.")
         return learner, ()

@@ -23,12 +23,12 @@ from harness.store.state import State
 _ROWS_AT_ONCE = 16_384
 
 
-class Labelled(NamedTuple):
+class LabelledRows(NamedTuple):
     rows: Rows
     labels: Labels
 
-    def take(self, places: NDArray[np.intp]) -> "Labelled":
-        return Labelled(self.rows.iloc[places], self.labels[places])
+    def take(self, places: NDArray[np.intp]) -> "LabelledRows":
+        return LabelledRows(self.rows.iloc[places], self.labels[places])
 
 
 def unheard(activity: str) -> None:
@@ -40,7 +40,7 @@ class Context:
     task: Task
     seed: int
     base_rate: float
-    validation: Labelled | None  # only where a cell may use all labels
+    validation: LabelledRows | None  # only where a cell may use all labels
     unlabelled: Rows  # the training rows' columns, which every cell may use
     engines: Engines
     cache: Cache
@@ -49,7 +49,7 @@ class Context:
     history: History | None = None  # for a step that needs it
     see: Callable[[Rows], Rows] | None = None  # a learner's views, for rows from the history
 
-    def with_validation(self, validation: Labelled | None) -> "Context":
+    def with_validation(self, validation: LabelledRows | None) -> "Context":
         return replace(self, validation=validation)
 
     def amounts(self, rows: Rows) -> NDArray[np.float64]:

@@ -19,7 +19,7 @@ _MOST_CHECKED_ROWS = 200
 
 
 @dataclass(frozen=True)
-class Wording:
+class PromptFormat:
     """All that decides how rows read, whichever the shots."""
 
     template: Template
@@ -82,7 +82,7 @@ class Prompter:
     """`sample` is any training rows. It shows how rows begin, so no test row shapes the prefix."""
 
     def __init__(
-        self, wording: Wording, tokens: Tokens, shots: Rows, labels: Labels, sample: Rows
+        self, wording: PromptFormat, tokens: Tokens, shots: Rows, labels: Labels, sample: Rows
     ) -> None:
         self.wording, self.tokens = wording, tokens
         self.shot_rows: list[int] = shots.index.tolist()

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from harness.data.table import Labels, Places, Rows
+from harness.data.table import Labels, Positions, Rows
 
 
 def informative_columns(rows: Rows, labels: Labels, count: int) -> list[str]:
@@ -36,7 +36,7 @@ def _evidence(values: pd.Series, labels: Labels) -> float:
     return float((np.cbrt(chi_squared / freedom) - 1 + spread) / np.sqrt(spread))  # Wilson-Hilferty
 
 
-def balanced_windows(labels: Labels, count: int) -> list[Places]:
+def balanced_windows(labels: Labels, count: int) -> list[Positions]:
     """Deal each class out in turn. A window keeps the shots' order."""
     turn = pd.Series(labels).groupby(labels).cumcount().to_numpy() % count
     return [np.flatnonzero(turn == window) for window in range(count)]
@@ -53,7 +53,7 @@ class Neighbours:
         self._words = {key: rows[key].cat.categories for key in rows.select_dtypes("category")}
         self._points = self._place(rows)
 
-    def nearest(self, row: Rows, count: int) -> Places:
+    def nearest(self, row: Rows, count: int) -> Positions:
         """Half from each class, since frauds are too rare to turn up unasked. The nearest last."""
         distance = self.distances(row)
         places = np.concatenate(
@@ -82,7 +82,7 @@ class Neighbours:
         return np.array(columns, np.float32)
 
 
-def _smallest(distance: NDArray[np.float32], members: Places, count: int) -> Places:
+def _smallest(distance: NDArray[np.float32], members: Positions, count: int) -> Positions:
     own = distance[members]
     close = np.flatnonzero(own <= np.partition(own, count - 1)[count - 1])
     return members[close[np.argsort(own[close], kind="stable")[:count]]]

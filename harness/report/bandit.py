@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from harness.experiment.bandit.experiment import BanditResults
 from harness.report.layout import Grid
+from harness.studies.bandit.experiment import BanditResults
 
 _MOST_SEGMENTS = 10
 _MOST_ARMS = 3  # in the table of reward, beside the sum of the others

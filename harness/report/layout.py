@@ -7,9 +7,9 @@ from typing import Any
 import pandas as pd
 
 from harness.errors import InputError, suggest
+from harness.evaluation.measured import SEPARATOR
+from harness.evaluation.result_rows import shown
 from harness.prompts.cells import significant
-from harness.report.lines import shown
-from harness.report.measured import SEPARATOR
 from harness.store.records import NAMES
 
 FIELDS = (*NAMES, "metric")

@@ -8,19 +8,19 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from harness.experiment.bandit.experiment import BanditResults
-from harness.experiment.papers import Paper
-from harness.experiment.plan import Plan
-from harness.experiment.progress import say
-from harness.experiment.request import Request
+from harness.evaluation.result_rows import read_result_rows, with_members
+from harness.evaluation.results import summarise
+from harness.evaluation.verdicts import named, title_of
+from harness.progress import say
 from harness.prompts.cells import significant
 from harness.report.drawing import is_our_plot, plot_path
 from harness.report.formats import write_markdown
 from harness.report.layout import Grid, arrange, figure, shots_words
-from harness.report.lines import read_lines, with_members
-from harness.report.results import summarise
-from harness.report.verdicts import named, title_of
+from harness.run.experiment import Experiment
+from harness.run.plan import Plan
 from harness.store.disk import free_path, put
+from harness.studies.bandit.experiment import BanditResults
+from harness.studies.papers import Paper
 
 _DEPARTURES = "Departures from the paper"
 
@@ -51,7 +51,7 @@ def beside_table(paper: Paper, plan: Plan, table: pd.DataFrame) -> Reproduction:
     return Reproduction(table, departures, grids, plan.store.folder, table.attrs["failed"])
 
 
-def beside_bandit(paper: Paper, request: Request, results: BanditResults) -> Reproduction:
+def beside_bandit(paper: Paper, request: Experiment, results: BanditResults) -> Reproduction:
     published = paper.part.published
     table = results.summary.melt(["policy", "scale"], list(published), "metric")
     table["published"] = [
@@ -120,7 +120,7 @@ def _beside(paper: Paper, table: pd.DataFrame) -> Iterator[Grid]:
 def _members(paper: Paper, plan: Plan) -> Iterator[Grid]:
     """A paper may report a vote's figure, or the mean of its members' figures."""
     metric, body = paper.part.metrics[0], []
-    for line in read_lines([plan.store.folder], plan.entries):
+    for line in read_result_rows([plan.store.folder], plan.entries):
         if len(lines := with_members([line])) > 1:
             vote, *members = summarise(lines, [metric])["value"]
             each = " ".join(f"{value:.3f}" for value in members)

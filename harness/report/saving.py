@@ -8,12 +8,12 @@ from typing import Any
 import pandas as pd
 
 from harness.errors import InputError
-from harness.experiment.bandit.experiment import BanditResults
 from harness.report.drawing import Palette, canvas, label, save
 from harness.report.formats import write_csv
 from harness.report.stream import METRICS, StreamResults
 from harness.store.disk import put
 from harness.store.folder import Store
+from harness.studies.bandit.experiment import BanditResults
 
 _LINE_STYLES = {"frozen": ":", "refit": "--", "online": "-"}
 _SUMMARY_HEADERS = (b"policy,scale,regret,", b"policy,mode,precision,")

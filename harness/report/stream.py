@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from harness.experiment.stream.experiment import Replayed
-from harness.metrics.confusion import ON_PRECISION, ON_RATES, Confusion
-from harness.metrics.sample import LARGEST_DROP
+from harness.evaluation.confusion import ON_PRECISION, ON_RATES, Confusion
+from harness.evaluation.sample import LARGEST_DROP
 from harness.report.layout import Grid
+from harness.studies.stream.experiment import Replayed
 
 METRICS = ("precision", "recall", "f1", "reward")
 _LINE = ["policy", "mode"]

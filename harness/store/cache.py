@@ -52,7 +52,7 @@ class Cost:
 
 
 @dataclass(frozen=True)
-class Slot:
+class CacheFile:
     _path: Path
 
     def read(self) -> bytes | None:
@@ -111,8 +111,8 @@ class Cache:
     def _name(self, path: Path) -> str:
         return path.relative_to(self._folder).as_posix()
 
-    def slot(self, key: Any, name: str) -> Slot:
-        return Slot(self._folder / "models" / key_of(self._scope, key) / name)
+    def slot(self, key: Any, name: str) -> CacheFile:
+        return CacheFile(self._folder / "models" / key_of(self._scope, key) / name)
 
     def by_row(
         self, key: Any, rows: Rows, compute: Callable[[Rows], Iterator[Outputs]]
@@ -145,14 +145,14 @@ class Cache:
         return outputs
 
 
-class Scratch(Cache):
+class MemoryCache(Cache):
     """For a model that is to be saved or used: nothing goes to a run's folder."""
 
     def __init__(self) -> None:
         super().__init__(Path(), "")
         self._slots: dict[str, _HeldSlot] = {}
 
-    def slot(self, key: Any, name: str) -> Slot:
+    def slot(self, key: Any, name: str) -> CacheFile:
         return self._slots.setdefault(key_of(key, name), _HeldSlot(Path(name)))
 
     def by_row(
@@ -162,7 +162,7 @@ class Scratch(Cache):
 
 
 @dataclass(frozen=True)
-class _HeldSlot(Slot):
+class _HeldSlot(CacheFile):
     _held: list[bytes] = field(default_factory=list)
 
     def read(self) -> bytes | None:

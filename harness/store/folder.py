@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 from filelock import FileLock, Timeout
 
-from harness.data.split import Part
+from harness.data.split import Subset
 from harness.data.table import RowIds
 from harness.errors import InputError
 from harness.store.disk import put, read_record, reading, replace
-from harness.store.records import FORMAT, Entry, Fit, Index, Run, TaskRecord
+from harness.store.records import FORMAT, CellRecord, FitRecord, Index, RunRecord, TaskRecord
 
 _SCORE_TYPES = {
     "row": "int64",
@@ -38,10 +38,10 @@ class Store:
         with reading(path, way_out):
             return Index.model_validate(content)
 
-    def test_rows(self, task: TaskRecord) -> Part:
+    def test_rows(self, task: TaskRecord) -> Subset:
         with reading(path := self._split_path(task)):
             rows = pd.read_parquet(path)
-        return Part(*(rows["row"].to_numpy()[rows["label"] == label] for label in (0, 1)))
+        return Subset(*(rows["row"].to_numpy()[rows["label"] == label] for label in (0, 1)))
 
     def details(self, task: TaskRecord) -> pd.DataFrame:
         """A line for each test row, in order. `amount` and `group` are there if they are known."""
@@ -75,11 +75,13 @@ class Store:
             put(self.folder / "personal.json", json.dumps(known + new).encode())
         return new
 
-    def fit(self, key: str) -> Fit | None:
+    def fit(self, key: str) -> FitRecord | None:
         with reading(path := self.folder / "cells" / key / "cell.json"):
             if not path.exists():
                 return None
-            return Fit.model_validate_json(path.read_bytes()).increasing("run its command again")
+            return FitRecord.model_validate_json(path.read_bytes()).increasing(
+                "run its command again"
+            )
 
     def scores(self, key: str) -> pd.DataFrame:
         """A line for each row and member that has been scored."""
@@ -89,7 +91,7 @@ class Store:
         with reading(path):
             return pd.read_parquet(path)
 
-    def finished_rows(self, key: str, fit: Fit, member: int | None = None) -> pd.DataFrame:
+    def finished_rows(self, key: str, fit: FitRecord, member: int | None = None) -> pd.DataFrame:
         """Score, tokens and seconds by row, for the rows that every member has scored, or one."""
         scores = self.scores(key)
         if member is not None:
@@ -122,7 +124,7 @@ class Store:
             lock.release()
 
     def announce(
-        self, name: str, task: TaskRecord, test: Part, entries: list[Entry], run: Run
+        self, name: str, task: TaskRecord, test: Subset, entries: list[CellRecord], run: RunRecord
     ) -> int:
         """List these cells. Returns how many earlier ones they outdate, whose scores are kept."""
         index = self.index() if (self.folder / "run.json").exists() else Index()
@@ -153,12 +155,12 @@ class Store:
         return len(index.cells) - len(current)
 
     def _without_smaller(
-        self, entries: list[Entry], listed: list[Entry], test: Part
-    ) -> list[Entry]:
+        self, entries: list[CellRecord], listed: list[CellRecord], test: Subset
+    ) -> list[CellRecord]:
         """A cell that is finished on more test rows stays listed with all of them."""
         earlier = {(old.line, old.seed, old.key): old for old in listed if not old.problem}
 
-        def is_smaller(entry: Entry) -> bool:
+        def is_smaller(entry: CellRecord) -> bool:
             old = earlier.get((entry.line, entry.seed, entry.key))
             if old is None or sum(old.test_rows) <= sum(entry.test_rows):
                 return False
@@ -166,17 +168,17 @@ class Store:
 
         return [entry for entry in entries if not is_smaller(entry)]
 
-    def has(self, entry: Entry, rows: RowIds, member: int | None = None) -> bool:
+    def has(self, entry: CellRecord, rows: RowIds, member: int | None = None) -> bool:
         """Whether the cell has scored all of these rows."""
         fits = {key: self.fit(key) for key in entry.keys}
         scored = [self.finished_rows(key, fit, member).index for key, fit in fits.items() if fit]
         return bool(scored) and bool(np.isin(rows, np.concatenate(scored)).all())
 
-    def update(self, entries: list[Entry]) -> None:
+    def update(self, entries: list[CellRecord]) -> None:
         index = self.index()
         self._write_index(index.model_copy(update={"cells": index.cells + entries}))
 
-    def put_fit(self, key: str, fit: Fit) -> None:
+    def put_fit(self, key: str, fit: FitRecord) -> None:
         text = fit.model_dump_json(indent=1).encode()
         put(self.folder / "cells" / key / "cell.json", text)
 

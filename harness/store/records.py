@@ -82,7 +82,7 @@ class TaskRecord(BaseModel):
         return key_of(self.base_rate, [float(paid) for paid in self.rewards.model_dump().values()])
 
 
-class Entry(BaseModel):
+class CellRecord(BaseModel):
     """One cell as a table lists it."""
 
     task: str
@@ -110,7 +110,7 @@ class Entry(BaseModel):
         return tuple(getattr(self, name) for name in NAMES)
 
 
-class Run(BaseModel):
+class RunRecord(BaseModel):
     """What was asked for, so that it can be asked again."""
 
     request: dict[str, Any]  # as an experiment file holds it
@@ -120,11 +120,11 @@ class Run(BaseModel):
 class Index(BaseModel):
     format: int = FORMAT
     tasks: dict[str, TaskRecord] = {}
-    cells: list[Entry] = []
-    runs: list[Run] = []
+    cells: list[CellRecord] = []
+    runs: list[RunRecord] = []
 
 
-class Fit(BaseModel):
+class FitRecord(BaseModel):
     """What fitting a cell found. `slope * score + intercept` is the log-likelihood ratio."""
 
     slope: float = 1.0
@@ -138,7 +138,7 @@ class Fit(BaseModel):
     curves: dict[str, list[float | None]] = {}
     made_from: dict[str, Any] = {}
 
-    def increasing(self, advice: str) -> "Fit":
+    def increasing(self, advice: str) -> "FitRecord":
         """Format 3 and model format 1 can hold a negative slope, which reverses the order.
 
         Such a fit shows only that the score says little, so it becomes nearly flat.

@@ -12,21 +12,21 @@ import yaml
 
 from harness.engines.options import recordable
 from harness.errors import HarnessError
-from harness.experiment.exhibits import Exhibits
-from harness.experiment.progress import say
-from harness.metrics.confusion import Confusion
+from harness.evaluation.confusion import Confusion
+from harness.evaluation.measured import Measured, Operating
+from harness.evaluation.result_rows import ResultRow, read_result_rows
+from harness.evaluation.results import by_task, summarise
+from harness.evaluation.verdicts import ranks_across_tasks
+from harness.progress import say
 from harness.prompts.cells import significant
 from harness.report.drawing import Palette, save
 from harness.report.layout import Grid, arrange, arrange_ranks
-from harness.report.lines import Line, read_lines
-from harness.report.measured import Measured, Operating
 from harness.report.page.examples import examples, line_name
 from harness.report.page.findings import findings
 from harness.report.page.plots import MOST_LINES, Plots
 from harness.report.page.redaction import declared_columns
-from harness.report.results import by_task, summarise
+from harness.report.page.source import ExampleSource
 from harness.report.saving import holds_results, regret_plot, stream_plot
-from harness.report.verdicts import ranks_across_tasks
 from harness.store.disk import free_path, put, reading
 from harness.store.folder import Store
 
@@ -65,12 +65,12 @@ class _Page:
         self.folder = folder
         self.store = Store(folder)
         self.palette = Palette()
-        self._exhibits: Exhibits | None = None  # without them, the page has no rows
+        self._exhibits: ExampleSource | None = None  # without them, the page has no rows
         self._declared: set[str] = set()
         self._problems: dict[str, None] = {}
 
     def read_rows(self, data: pd.DataFrame | Path | None) -> None:
-        exhibits = Exhibits(self.store, data, self._problems)
+        exhibits = ExampleSource(self.store, data, self._problems)
         try:
             self._declared = declared_columns(self.store)
         except HarnessError as error:
@@ -79,7 +79,7 @@ class _Page:
             self._exhibits = exhibits
 
     def results(self, operating: Operating) -> dict[str, Any]:
-        lines = read_lines([self.folder])
+        lines = read_result_rows([self.folder])
         _withhold_failures(lines)
         records = summarise(lines, operating=operating)
         by_name = list(by_task(lines, operating))
@@ -140,7 +140,7 @@ class _Page:
         }
 
 
-def _withhold_failures(lines: list[Line]) -> None:
+def _withhold_failures(lines: list[ResultRow]) -> None:
     """The error of a template or a library may quote a row."""
     for line in lines:
         for cell in line.cells.values():

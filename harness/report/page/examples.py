@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from harness.experiment.exhibits import Exhibits
-from harness.methods.reader import Reader
+from harness.evaluation.measured import Measured
+from harness.evaluation.verdicts import title_of
 from harness.methods.registry import LEARNERS
+from harness.methods.text.model import TextModel
 from harness.prompts.cells import describe_columns, to_rows
 from harness.report.layout import Grid, shots_order, shots_words
-from harness.report.measured import Measured
 from harness.report.page.redaction import Redaction
-from harness.report.verdicts import title_of
-from harness.store.records import Entry
+from harness.report.page.source import ExampleSource
+from harness.store.records import CellRecord
 
 _MISTAKES = 5  # of each kind
 _HEAVIEST = 4  # columns
@@ -25,7 +25,7 @@ def line_name(measured: Measured) -> str:
 
 
 def examples(
-    lines: list[Measured], leading: list[Measured], exhibits: Exhibits, declared: set[str]
+    lines: list[Measured], leading: list[Measured], exhibits: ExampleSource, declared: set[str]
 ) -> dict[str, Any]:
     """Of one task. Every value in them has passed through one `Redaction`."""
     if not leading:
@@ -39,18 +39,18 @@ def examples(
     return {"mistakes": mistakes, "prompts": prompts, "redaction": redaction}
 
 
-def _first_entry(measured: Measured) -> Entry:
+def _first_entry(measured: Measured) -> CellRecord:
     return next(iter(measured.finished.values())).entry
 
 
 def _prompts(
-    lines: list[Measured], exhibits: Exhibits, redaction: Redaction
+    lines: list[Measured], exhibits: ExampleSource, redaction: Redaction
 ) -> Iterator[dict[str, Any]]:
     """For each template, with the fewest shots that it has beyond none."""
     chosen: dict[tuple[str, str], Measured] = {}
     for measured in sorted(lines, key=lambda one: _shots(one) or np.inf):
         method = measured.line.names["method"]
-        if measured.finished and issubclass(LEARNERS.get(method, object), Reader):
+        if measured.finished and issubclass(LEARNERS.get(method, object), TextModel):
             chosen.setdefault((method, measured.line.names["template"]), measured)
     for measured in chosen.values():
         entry = _first_entry(measured)
@@ -70,7 +70,7 @@ def _worth_a_look(leading: list[Measured], lines: list[Measured]) -> list[Measur
     return [first, *(one for one in sorted(encoders, key=_shots)[-1:] if one is not first)]
 
 
-def _mistakes(measured: Measured, exhibits: Exhibits, redaction: Redaction | None) -> Grid:
+def _mistakes(measured: Measured, exhibits: ExampleSource, redaction: Redaction | None) -> Grid:
     seed, cell = next(iter(measured.finished.items()))
     scores = cell.scores(measured.sizes).assign(fraud=np.repeat([False, True], measured.sizes))
     wrong = scores[scores["fraud"] != scores["decision"]].sort_values("score", kind="stable")

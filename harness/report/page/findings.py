@@ -5,11 +5,11 @@ from typing import Any
 
 import pandas as pd
 
-from harness.experiment.request import TREES
+from harness.evaluation.measured import Measured
+from harness.evaluation.result_rows import shown
+from harness.evaluation.verdicts import beside, title_of
 from harness.report.layout import shots_order
-from harness.report.lines import shown
-from harness.report.measured import Measured
-from harness.report.verdicts import beside, title_of
+from harness.run.experiment import TREES
 
 _MOST_NAMED = 2
 _METRIC = "roc_auc"

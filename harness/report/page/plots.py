@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from harness.metrics.confusion import Confusion
-from harness.metrics.decisions import threshold
-from harness.metrics.operating import EDGES
-from harness.metrics.sample import Sample, ratio
+from harness.evaluation.confusion import Confusion
+from harness.evaluation.measured import Measured
+from harness.evaluation.operating import EDGES
+from harness.evaluation.result_rows import shown
+from harness.evaluation.sample import Sample, ratio
+from harness.evaluation.verdicts import title_of
+from harness.methods.decisions import threshold
 from harness.report.drawing import Palette, canvas, label, logarithmic
 from harness.report.layout import shots_order, shots_words
-from harness.report.lines import shown
-from harness.report.measured import Measured
-from harness.report.verdicts import title_of
 
 MOST_LINES = 12
 _SERIES = ["method", "template", "model", "variant"]

@@ -9,10 +9,10 @@ import pandas as pd
 from harness.data.table import Rows
 from harness.data.task import load_task
 from harness.errors import HarnessError
-from harness.experiment.bench import Bench
-from harness.experiment.request import Request
 from harness.prompts.masking import Mask
 from harness.prompts.personal import STREET, personal_columns
+from harness.run.dataset import Dataset
+from harness.run.experiment import Experiment
 from harness.store.folder import Store
 
 _WORD = "[personal]"
@@ -29,7 +29,7 @@ def declared_columns(store: Store) -> set[str]:
     for run in index.runs:
         records.append(run.request)
         name = run.request.get("task")
-        if name and not Request(task=name).names_a_file():
+        if name and not Experiment(task=name).names_a_file():
             records.append(_personal_in_task(name))
     return set(_personal_in(records))
 
@@ -57,7 +57,7 @@ def _personal_in(record: Any) -> Iterator[str]:
 class Redaction:
     """Masks one table's rows for the page, and remembers in which columns."""
 
-    def __init__(self, bench: Bench, declared: set[str]) -> None:
+    def __init__(self, bench: Dataset, declared: set[str]) -> None:
         self.task = bench.task
         self.declared = declared | set(bench.task.personal)
         self._features = bench.table.features

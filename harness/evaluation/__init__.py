@@ -1,0 +1,1 @@
+"""Metrics, confidence intervals and verdicts, computed from stored scores."""

@@ -1,1 +1,0 @@
-"""From a request to cells, and from cells to stored scores."""

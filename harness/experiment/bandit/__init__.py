@@ -1,1 +1,0 @@
-"""Which segment of the transactions is worth investigating, as a many-armed bandit."""

@@ -1,1 +1,0 @@
-"""One method, fitted on a whole table and kept, to score new rows."""

@@ -1,1 +1,0 @@
-"""Cells run in other processes, on this machine or on a Ray cluster."""

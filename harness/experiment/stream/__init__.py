@@ -1,1 +1,0 @@
-"""The test period replayed in time order, while the fraud may change."""

@@ -1,0 +1,1 @@
+"""Tree ensembles, scikit-learn classifiers and simple baselines."""

@@ -1,0 +1,1 @@
+"""Methods that use a graph of related transactions."""

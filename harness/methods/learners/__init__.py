@@ -1,1 +1,0 @@
-"""Steps that end in a score for each row."""

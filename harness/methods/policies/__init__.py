@@ -1,0 +1,1 @@
+"""Reinforcement learning agents and contextual bandits, which learn from rewards."""

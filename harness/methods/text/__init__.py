@@ -1,0 +1,1 @@
+"""Language models, which read each row as text, and the views made from them."""

@@ -1,1 +1,0 @@
-"""Steps that turn rows into a matrix."""

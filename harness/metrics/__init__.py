@@ -1,1 +1,0 @@
-"""Weighted metrics, their intervals, and decisions by rewards."""

@@ -1,0 +1,1 @@
+"""From an experiment to its cells, and from cells to stored scores."""

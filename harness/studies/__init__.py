@@ -1,0 +1,1 @@
+"""Experiments other than a grid of cells, and ways to inspect a task or a method."""

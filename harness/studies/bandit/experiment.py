@@ -1,0 +1,194 @@
+"""Playing each policy on the arms, and what came of it."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import numpy as np
+import pandas as pd
+from pydantic import Field
+
+from harness.data.split import periods_of
+from harness.data.table import RowIds, Table
+from harness.errors import InputError
+from harness.evaluation.dependence import Clusters
+from harness.evaluation.intervals import TAIL, binomial_bounds
+from harness.files import Strict
+from harness.progress import say
+from harness.run.dataset import Dataset
+from harness.run.experiment import Experiment, Listed
+from harness.studies.bandit.segments import by_category, by_score, by_tree
+
+if TYPE_CHECKING:
+    from harness.studies.bandit.policies import Arms
+
+_SPANS = 100
+_QUARTERS = 4
+
+PolicyName = Literal["ucb1", "thompson", "discounted-ucb", "sliding-ucb"]
+
+
+class BanditSettings(Strict):
+    arms: str = "category"  # or tree, or a method
+    category: str | None = None
+    quantiles: int | None = Field(default=None, ge=1, le=1000)
+    leaves: int = Field(default=12, ge=2, le=1000)
+    policy: Listed[PolicyName] | None = Field(default=None, min_length=1)
+    scale: Listed[Annotated[float, Field(gt=0)]] | None = Field(default=None, min_length=1)
+    rounds: int = Field(default=100_000, ge=_SPANS)
+    runs: int = Field(default=100, ge=2)
+    periods: int = Field(default=1, ge=1, le=_SPANS)
+    memory: int | None = Field(default=None, ge=2)
+
+    def unused(self) -> Iterator[tuple[str, str]]:
+        if self.arms != "category":
+            yield "category", "it is for --arms category"
+        if self.arms == "tree":
+            yield "quantiles", "a tree's arms are its leaves"
+        else:
+            yield "leaves", "it is for --arms tree"
+        forgets = {"discounted-ucb", "sliding-ucb"}
+        if forgets.isdisjoint(self.policy or (forgets if self.periods > 1 else ())):
+            yield "memory", "it is for discounted-ucb and sliding-ucb"
+
+
+@dataclass(frozen=True)
+class BanditResults:
+    summary: pd.DataFrame  # a line for each policy and scale
+    arms: pd.DataFrame  # best first
+    rewards: pd.DataFrame  # pulls and reward by policy, scale, arm and quarter of the rounds
+    regret: pd.DataFrame  # the curves
+    basis: str
+    out: Path
+
+
+def run_bandit(request: Experiment, settings: BanditSettings) -> BanditResults:
+    bench, rows = segment(request, settings)
+    period = np.zeros(len(rows), np.intp)
+    if settings.periods > 1:
+        period = periods_of(bench.table.times()[rows.index], settings.periods)
+    rows = with_rewards(rows).assign(period=period)
+    if not rows["reward"].any():
+        raise InputError("No fraud among these rows has an amount, so no arm would pay anything.")
+    from harness.studies.bandit.policies import POLICIES, play
+
+    arms, names = tabulate(rows), rows["arm"].cat.categories
+    memory = settings.memory or settings.rounds // max(2, period.max() + 1)
+    summary, rewards, curves = [], [], []
+    for scale in dict.fromkeys(settings.scale or [float(rows["reward"].max()), 1.0]):
+        for policy in dict.fromkeys(settings.policy or POLICIES[: 4 if period.any() else 2]):
+            play(arms, policy, scale, _SPANS, 1, _SPANS, memory)  # compiling is not playing
+            began = time.perf_counter()
+            played = play(arms, policy, scale, settings.rounds, settings.runs, _SPANS, memory)
+            seconds, line = time.perf_counter() - began, {"policy": policy, "scale": scale}
+            regret = played.regret.cumsum(1)
+            curve = {
+                "round": np.arange(1, _SPANS + 1) * settings.rounds // _SPANS,
+                "regret": regret.mean(0),
+                "regret_error": regret.std(0, ddof=1) / np.sqrt(settings.runs),
+            }
+            curves.append(pd.DataFrame(line | curve))
+            summary.append(
+                line
+                | {name: curve[name][-1] for name in ("regret", "regret_error")}
+                | {"best_arm_share": played.best.sum(1).mean() / settings.rounds}
+                | {"reward": played.reward.sum((1, 2)).mean(), "seconds": seconds}
+            )
+            places = pd.MultiIndex.from_product(
+                [range(1, _QUARTERS + 1), names], names=["quarter", "arm"]
+            )
+            sums = {
+                name: part.mean(0).reshape(_QUARTERS, -1, len(names)).sum(1).ravel()
+                for name, part in (("pulls", played.pulls), ("reward", played.reward))
+            }
+            rewards.append(pd.DataFrame(line | sums, places).reset_index())
+    rate = np.average(rows["label"], weights=rows["weight"])
+    basis = (
+        f"{bench.task.name} at a fraud rate of {100 * rate:.3g}%, on {len(rows):,} rows"
+        f" ({rows['label'].sum():,} frauds). {arms.present.any(0).sum()} of {len(names)} arms have"
+        f" rows. Means of {settings.runs} runs of {settings.rounds:,} rounds"
+        + (f", replayed in {period.max() + 1} periods." if period.any() else ".")
+    )
+    by_arm = pd.concat(rewards, ignore_index=True)
+    return BanditResults(
+        pd.DataFrame(summary),
+        _describe_arms(rows, rate, bench.table),
+        by_arm[["policy", "scale", "arm", "quarter", "pulls", "reward"]],
+        pd.concat(curves, ignore_index=True),
+        basis,
+        bench.store.folder / "bandit",
+    )
+
+
+def segment(request: Experiment, settings: BanditSettings) -> tuple[Dataset, pd.DataFrame]:
+    if settings.arms not in ("category", "tree"):
+        return by_score(request, settings.arms, settings.quantiles or 10)
+    bench = Dataset(request, "single")
+    bench.note_personal()
+    for note in bench.table.notes:
+        say(note)
+    if settings.arms == "tree":
+        return bench, by_tree(bench, settings.leaves)
+    return bench, by_category(bench, settings.category, settings.quantiles or 4)
+
+
+def with_rewards(rows: pd.DataFrame) -> pd.DataFrame:
+    """A fraud pays its amount over its arm's mean amount."""
+    sums = rows.assign(money=rows["amount"] * rows["weight"]).groupby("arm")[["money", "weight"]]
+    totals = sums.transform("sum")
+    share = rows["label"] * rows["amount"] * totals["weight"] / totals["money"]
+    return rows.assign(reward=share.fillna(0))
+
+
+def tabulate(rows: pd.DataFrame) -> "Arms":
+    from harness.studies.bandit.policies import Arms
+
+    shape = rows["period"].max() + 1, len(rows["arm"].cat.categories)
+    cells = rows["period"].to_numpy() * shape[1] + rows["arm"].cat.codes.to_numpy()
+    fraud, weight, reward = (rows[name].to_numpy() for name in ("label", "weight", "reward"))
+    total, frauds, fraud_weight, paid = (
+        np.bincount(cells, values, shape[0] * shape[1]).reshape(shape)
+        for values in (weight, fraud, weight * fraud, weight * reward)
+    )
+    counts, shares = frauds.astype(np.int64), 1 / np.where(total > 0, total, 1)
+    # Frauds all weigh the same, so within an arm each is as likely as the next.
+    rewards = reward[fraud == 1][np.argsort(cells[fraud == 1], kind="stable")]
+    first = counts.cumsum().reshape(shape) - counts
+    return Arms(total > 0, fraud_weight * shares, paid * shares, first, counts, rewards)
+
+
+def _least_fraud_share(rows: RowIds, table: Table, arms: int) -> float:
+    """A lower bound that holds for all of so many arms at once, however their rows are related."""
+    labels = table.labels[rows].astype(np.float64)[None]
+    if not labels.any():
+        return 0
+    size = Clusters(labels, table.dependent_groups(rows)).effective_size(labels)
+    return float(binomial_bounds([labels.mean() * size], size, TAIL / arms)[0][0])
+
+
+def _describe_arms(rows: pd.DataFrame, rate: float, source: Table) -> pd.DataFrame:
+    """An arm is worth investigating if even its lower bound is above the overall fraud rate."""
+    arms = tabulate(rows.assign(period=0))
+    names, frauds = rows["arm"].cat.categories, arms.frauds[0]
+    sizes = np.bincount(rows["arm"].cat.codes, minlength=len(names))
+    legitimate_weight, fraud_weight = rows.groupby("label")["weight"].first()
+    members = rows.groupby("arm").indices
+    least = np.zeros(len(names))
+    for name, places in members.items():
+        ids = rows.index.to_numpy()[places]
+        least[names.get_loc(name)] = _least_fraud_share(ids, source, len(members))
+    least_rate = least * fraud_weight / (least * fraud_weight + (1 - least) * legitimate_weight)
+    table = pd.DataFrame(
+        {
+            "arm": names,
+            "rows": sizes,
+            "frauds": frauds,
+            "fraud_rate": np.where(sizes, arms.fraud_rate[0], np.nan),
+            "fraud_rate_low": np.where(sizes, least_rate, np.nan),
+            "mean_reward": np.where(sizes, arms.mean[0], np.nan),
+            "investigate": least_rate > rate,
+        }
+    )
+    return table.sort_values(["mean_reward", "frauds"], ascending=False, ignore_index=True)

@@ -1,0 +1,1 @@
+"""The test period replayed in time order, while fraud patterns may drift."""
