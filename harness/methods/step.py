@@ -82,6 +82,7 @@ class Step:
     version: ClassVar[int] = 1  # raise it when the same settings would give other results
     slow: ClassVar[bool] = False  # by default a cell with a slow step scores a sample of test rows
     kept: ClassVar[tuple[str, ...]] = ()  # the attributes that `fit` sets and `apply` reads
+    cache_name = ""
 
     def __init__(self, settings: Any = None) -> None:
         self.settings: Any = settings or self.Settings()

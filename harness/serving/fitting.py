@@ -24,7 +24,7 @@ from harness.run.job import Job, failure_reason, fit_of, through_views
 from harness.run.runner import watch
 from harness.serving.event_log import EventLog
 from harness.serving.folder import SavedModel
-from harness.serving.manifest import ModelManifest, StepManifest
+from harness.serving.manifest import RECORDS, ModelManifest, StepManifest
 from harness.store.records import FitRecord
 from harness.store.state import Files, pack
 
@@ -58,7 +58,7 @@ def fit_model(request: Experiment, seed: int) -> tuple[SavedModel, pd.Series]:
         except Exception as error:  # whatever a library raises
             raise CellError(f"{cell.method} failed: {failure_reason(error)}") from error
     views = job.views.views if job.views else []
-    parts = [learnt, *(pack(view.save(job.context)) for view in views)]
+    parts = [learnt, *(pack(view.save(job.context), RECORDS) for view in views)]
     past = _past(bench, cell)  # before the habits are noted, since it reads the time
     table = bench.table
     reader = table.events.reader
@@ -142,7 +142,7 @@ def _learn(job: Job, held: LabelledRows) -> tuple[FitRecord, Files, pd.Series]:
     scores = all_scores(learner, held.rows, context)
     scored = out_of_fold(learner, job.inner_folds, context) or [(scores, held.labels)]
     fit = calibrated(fit_of(replace(job, learner=learner)), scored)
-    return fit, pack(learner.save(context)), pd.Series(scores, held.rows.index)
+    return fit, pack(learner.save(context), RECORDS), pd.Series(scores, held.rows.index)
 
 
 def _past(bench: Dataset, cell: Cell) -> dict[str, Files]:

@@ -24,7 +24,13 @@ from harness.store.state import Files, unpack
 
 FORMAT = 2
 
-_RECORDS = (ColumnFacts, ColumnEncoder, FeatureScaler, MatrixScaler, SimilaritySpace)
+RECORDS = {
+    "ColumnFacts": ColumnFacts,
+    "Encoding": ColumnEncoder,
+    "Observer": FeatureScaler,
+    "Scaler": MatrixScaler,
+    "Space": SimilaritySpace,
+}
 # Where rows are sent, and what code runs, is for whoever uses the model to say.
 _NOT_KEPT = {"backend", "url"}
 
@@ -66,7 +72,7 @@ class StepManifest(BaseModel):
     def restored(self, files: Files, context: Context, serving: dict[str, Any]) -> Any:
         """`serving` holds `engine`, and any of a language model's settings that are to change."""
         step = self._unfitted(STEPS[self.name], serving)
-        step.load(unpack(files, _RECORDS), context)
+        step.load(unpack(files, RECORDS), context)
         return step
 
     def needs_history(self) -> bool:

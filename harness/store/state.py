@@ -2,7 +2,7 @@
 
 import io
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, fields, is_dataclass
 from typing import Any
 
@@ -28,7 +28,7 @@ class Blob:
     content: bytes
 
 
-def pack(state: State) -> dict[str, bytes]:
+def pack(state: State, records: Mapping[str, type] = {}) -> dict[str, bytes]:
     """`state.json`, and the files that it names."""
     files, arrays = dict[str, bytes](), dict[str, np.ndarray]()
 
@@ -50,7 +50,7 @@ def pack(state: State) -> dict[str, bytes]:
             return {"estimator": filed("skops", skops.io.dumps(value))}
         if is_dataclass(value):
             own = {field.name: packed(getattr(value, field.name)) for field in fields(value)}
-            return {"record": [type(value).__name__, own]}
+            return {"record": [{kind: name for name, kind in records.items()}[type(value)], own]}
         if isinstance(value, dict):
             return {"mapping": {key: packed(item) for key, item in value.items()}}
         return list(map(packed, value)) if isinstance(value, list | tuple) else value
@@ -59,10 +59,9 @@ def pack(state: State) -> dict[str, bytes]:
     return files | {"state.json": index, "arrays.safetensors": safetensors.numpy.save(arrays)}
 
 
-def unpack(files: Files, records: Iterable[type] = ()) -> State:
+def unpack(files: Files, records: Mapping[str, type] = {}) -> State:
     """`records` are the dataclasses that it may hold."""
     arrays = safetensors.numpy.load(files["arrays.safetensors"])
-    kinds = {kind.__name__: kind for kind in records}
 
     def unpacked(value: Any) -> Any:
         match value:
@@ -77,7 +76,7 @@ def unpack(files: Files, records: Iterable[type] = ()) -> State:
 
                 return skops.io.loads(files[name], trusted=_TRUSTED)
             case {"record": [kind, own]}:
-                return kinds[kind](**{key: unpacked(item) for key, item in own.items()})
+                return records[kind](**{key: unpacked(item) for key, item in own.items()})
             case {"mapping": own}:
                 return {key: unpacked(item) for key, item in own.items()}
             case list():

@@ -41,7 +41,7 @@ class Selection(View):
         matrix = self.encoding(rows)
         digest = hashlib.sha256(rows.index.to_numpy().tobytes() + labels.tobytes()).hexdigest()
         seed = context.seed if self.uses_seed(len(rows)) else None
-        key = [type(self).__name__, self.version, self.identity(context.task), digest, seed]
+        key = [self.cache_name, self.version, self.identity(context.task), digest, seed]
         slot = context.cache.slot(key, "selection.json")
         if stored := slot.parsed(json.loads):
             context.cache.cost.stored_seconds += stored["seconds"]
@@ -61,6 +61,7 @@ class Selection(View):
 
 
 class RoughSet(Selection):
+    cache_name = "RoughSet"
     Settings = RoughSettings
 
     def choose(self, matrix: Matrix, labels: Labels, seed: int) -> Positions:
@@ -101,6 +102,8 @@ class Ranked(Selection):
 
 
 class ChiSquared(Ranked):
+    cache_name = "ChiSquared"
+
     def best(self, matrix: Any, labels: Labels, count: int) -> Positions:
         from sklearn.feature_selection import chi2
         from sklearn.preprocessing import OneHotEncoder
@@ -114,11 +117,15 @@ class ChiSquared(Ranked):
 
 
 class Pearson(Ranked):
+    cache_name = "Pearson"
+
     def best(self, matrix: Any, labels: Labels, count: int) -> Positions:
         return _most_correlated(matrix, labels, count)
 
 
 class Forward(Ranked):
+    cache_name = "Forward"
+
     def best(self, matrix: Any, labels: Labels, count: int) -> Positions:
         from sklearn.feature_selection import SequentialFeatureSelector
 
@@ -132,6 +139,8 @@ class Forward(Ranked):
 
 
 class Elimination(Ranked):
+    cache_name = "Elimination"
+
     def best(self, matrix: Any, labels: Labels, count: int) -> Positions:
         from sklearn.feature_selection import RFE
 

@@ -32,6 +32,7 @@ class EncoderSettings(TextModelSettings, Schedule):
 
 
 class Encoder(FineTunedModel):
+    cache_name = "Encoder"
     Settings = EncoderSettings
     token_effort = 0.2
     templates = ("narrative",)

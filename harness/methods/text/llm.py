@@ -28,6 +28,7 @@ class LlmSettings(CausalSettings):
 
 
 class PromptedLlm(CausalModel):
+    cache_name = "PromptedLlm"
     Settings = LlmSettings
     needs_labels = False
     templates = ("list", "text", "markdown")

@@ -30,6 +30,7 @@ class LoraSettings(CausalSettings, Schedule):
 
 
 class LoraLlm(FineTunedModel, CausalModel):
+    cache_name = "LoraLlm"
     Settings = LoraSettings
     templates = ("list",)
     settings: LoraSettings

@@ -93,9 +93,8 @@ class TextModel(Learner):
         digest = hashlib.sha256(b"|".join(p.rows.index.to_numpy().tobytes() for p in seen))
         digest.update(b"|".join(part.labels.tobytes() for part in seen))
         seed = context.seed if self.uses_seed("all" if context.validation else len(rows)) else None
-        name = type(self).__name__
         self.key: list[Any] = [
-            name,
+            self.cache_name,
             self.version,
             self.identity(context.task),
             digest.hexdigest(),
