@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.measuring import print_header, print_row
-from harness.run.experiment import make_request
+from harness.running.experiment import make_request
 from harness.studies.bandit.experiment import BanditSettings, segment, tabulate, with_rewards
 from harness.studies.bandit.policies import play
 

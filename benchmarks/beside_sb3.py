@@ -11,10 +11,10 @@ import pandas as pd
 
 from benchmarks.measuring import print_header, print_row
 from harness.methods.registry import LEARNERS
-from harness.run.dataset import Dataset
-from harness.run.experiment import make_request
-from harness.run.grid import only_cell
-from harness.run.job import through_views
+from harness.running.dataset import Dataset
+from harness.running.experiment import make_request
+from harness.running.grid import only_cell
+from harness.running.job import through_views
 
 
 def curves(name, job, **settings):

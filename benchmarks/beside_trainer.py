@@ -18,9 +18,9 @@ from transformers import (
 
 from benchmarks.measuring import print_header, print_row
 from harness.methods.text.view import gathered
-from harness.run.dataset import Dataset
-from harness.run.experiment import make_request
-from harness.run.grid import only_cell
+from harness.running.dataset import Dataset
+from harness.running.experiment import make_request
+from harness.running.grid import only_cell
 
 
 def ours(arguments, layers, out):

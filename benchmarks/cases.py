@@ -3,9 +3,9 @@
 import argparse
 from pathlib import Path
 
-from harness.run.dataset import Dataset
-from harness.run.experiment import make_request
-from harness.run.grid import expand
+from harness.running.dataset import Dataset
+from harness.running.experiment import make_request
+from harness.running.grid import expand
 
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 

@@ -5,9 +5,9 @@ import tempfile
 
 import harness
 from benchmarks.measuring import measured, print_header, print_row
-from harness.run.dataset import Dataset
-from harness.run.experiment import make_request
-from harness.run.grid import only_cell
+from harness.running.dataset import Dataset
+from harness.running.experiment import make_request
+from harness.running.grid import only_cell
 
 
 def main():

@@ -13,8 +13,8 @@ import numpy as np
 import harness
 from harness.methods.features.rough_sets import DecisionTable, discretise
 from harness.methods.graph.links import Graph, LinkSettings, SimilaritySpace
-from harness.run.dataset import Dataset
-from harness.run.experiment import make_request
+from harness.running.dataset import Dataset
+from harness.running.experiment import make_request
 
 
 def graph(rows=6_300_000):

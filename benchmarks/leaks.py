@@ -12,9 +12,9 @@ from sklearn.preprocessing import StandardScaler
 import harness
 from benchmarks.cases import SMALL
 from benchmarks.measuring import print_header, print_row
-from harness.run.dataset import Dataset
-from harness.run.experiment import make_request
-from harness.run.grid import only_cell
+from harness.running.dataset import Dataset
+from harness.running.experiment import make_request
+from harness.running.grid import only_cell
 
 VIEWS = ["raw", "llm-logits", "llm-embedding", "encoder-logits", "encoder-embedding"]
 

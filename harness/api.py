@@ -24,10 +24,10 @@ from harness.methods.decisions import margins
 from harness.report.reproduction import Reproduction, beside_bandit, beside_table, save_summary
 from harness.report.saving import save_bandit, save_stream
 from harness.report.stream import StreamResults, summarise_stream
-from harness.run.experiment import make_request
-from harness.run.plan import Plan, planned
-from harness.run.runner import run_plan, say_size
-from harness.run.unused import ONE_CELL, refuse, refuse_unused
+from harness.running.experiment import make_request
+from harness.running.plan import Plan, planned
+from harness.running.runner import run_plan, say_size
+from harness.running.unused import ONE_CELL, refuse, refuse_unused
 from harness.serving.fitting import fit_model
 from harness.serving.folder import SavedModel, check_target
 from harness.serving.prediction import Asked, Predictor

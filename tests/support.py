@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import harness
-from harness.run.dataset import Dataset
-from harness.run.experiment import make_request
+from harness.running.dataset import Dataset
+from harness.running.experiment import make_request
 
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GPT2 = "openai-community/gpt2"
@@ -93,7 +93,7 @@ def only_used(options):
 
 def planned_keys(task, **options):
     """Each cell's key, by its method, settings and shots."""
-    from harness.run.plan import Plan
+    from harness.running.plan import Plan
 
     entries = Plan(make_request(task, options)).entries
     return {f"{cell.method} {cell.variant} {cell.shots}": cell.key for cell in entries}

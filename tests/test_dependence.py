@@ -13,7 +13,7 @@ from harness.data.task import Rewards
 from harness.evaluation.catalogue import COSTS, METRICS, Measurer, Terms
 from harness.evaluation.paired import difference
 from harness.evaluation.sample import ByClass, Sample
-from harness.run.experiment import make_request
+from harness.running.experiment import make_request
 from harness.studies.bandit.experiment import BanditSettings, run_bandit
 
 TREE = {"label": "fraud", "method": "lightgbm", "shots": "all", "seeds": 1, "metric": "roc_auc"}

@@ -34,10 +34,10 @@ from harness.methods.text.pooling import FrozenEncoder, PooledEncoder
 from harness.methods.text.schedule import Schedule
 from harness.methods.text.training import TrainingSet, Tuner
 from harness.process import HelperProcess
-from harness.run import scheduler as schedule
-from harness.run.executors import base as pools
-from harness.run.experiment import make_request
-from harness.run.plan import Plan
+from harness.running import scheduler as schedule
+from harness.running.executors import base as pools
+from harness.running.experiment import make_request
+from harness.running.plan import Plan
 
 GB = 1 << 30
 MPS_ERRORS = [

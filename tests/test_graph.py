@@ -10,8 +10,8 @@ import harness
 from harness import InputError
 from harness.data.history import History
 from harness.methods.graph import edges as graph
-from harness.run.grid import only_cell
-from harness.run.job import all_scores, through_views
+from harness.running.grid import only_cell
+from harness.running.job import all_scores, through_views
 
 QUICK = {"gcn.epochs": 2, "gcn.hidden": 16}
 QUICK_AGENT = {"gcn-dqn.epochs": 3, "gcn-dqn.hidden": 16, "gcn-dqn.steps": 1000}

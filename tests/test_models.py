@@ -14,7 +14,7 @@ import harness
 from harness import InputError
 from harness.data import delimited
 from harness.methods.registry import LEARNERS, VIEWS
-from harness.run.experiment import make_request
+from harness.running.experiment import make_request
 from harness.serving.fitting import fit_model
 
 OWN = {"label": "isFraud", "time": "step", "time_unit": "hours", "drop": "isFlaggedFraud"}

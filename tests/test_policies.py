@@ -18,8 +18,8 @@ from harness.methods.features.scaling import MatrixScaler
 from harness.methods.policies import linear_bandits
 from harness.methods.policies.rewards import RewardScheme
 from harness.methods.policies.transactions import Transactions, at_rate
-from harness.run.grid import only_cell
-from harness.run.job import through_views
+from harness.running.grid import only_cell
+from harness.running.job import through_views
 
 AGENTS, BANDITS = ["dqn", "a2c", "ppo"], ["linucb", "lints", "epsilon-greedy"]
 PLAIN = {"label": "fraud", "amount": "amount"}

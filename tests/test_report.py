@@ -309,7 +309,7 @@ def test_a_users_own_bandit_folder_is_neither_read_nor_overwritten(people):
 @pytest.mark.parametrize("name", ["serialization", "llm-rl", "gcn-rl", "rdqn"])
 def test_every_published_figure_belongs_to_a_line_of_its_experiment(name, tiny, tiny_bert):
     from harness.evaluation.verdicts import named
-    from harness.run.grid import expand
+    from harness.running.grid import expand
 
     for part in Paper.load(name, None).about.parts:
         paper = Paper.load(name, part)

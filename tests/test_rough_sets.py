@@ -8,7 +8,7 @@ from support import bench, cli, real_data, scores
 import harness
 from harness import InputError
 from harness.methods.features.rough_sets import DecisionTable, discretise
-from harness.run.grid import only_cell
+from harness.running.grid import only_cell
 
 CLASSIFIERS = ["logistic", "naive-bayes", "knn", "svm", "decision-tree", "mlp"]
 SELECTIONS = ["rough-set", "chi2", "pearson", "forward", "rfe"]
@@ -105,7 +105,7 @@ def test_the_vote_is_that_of_the_members(vote, planted):
 def test_members_have_a_mish_output_and_see_synthetic_frauds(planted):
     settings = {"rdqn.reducts": "x3,x8", "rdqn.steps": 2000, "rdqn.review_cost": 0.5}
     found = bench(planted, label="fraud", amount="x3", shots="all", set=settings)
-    job = harness.run.job.through_views(found.job(only_cell(found.request, "rdqn", 0)))
+    job = harness.running.job.through_views(found.job(only_cell(found.request, "rdqn", 0)))
     job.learner.fit(*job.train, job.context)
     (member,) = job.learner.voters
     kinds = [type(layer).__name__ for layer in member.agent.q_net.q_net]

@@ -9,7 +9,7 @@ from support import GPT2, bench, real_data, scores
 
 import harness
 from harness import InputError
-from harness.run.grid import expand
+from harness.running.grid import expand
 
 TREES = ["random-forest", "xgboost", "lightgbm"]
 OUTCOME = ["method", "shots", "row", "score", "decision"]

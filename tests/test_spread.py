@@ -17,9 +17,9 @@ from threadpoolctl import threadpool_limits
 import harness
 from harness import InputError
 from harness.process import HelperProcess, IsolatedProcess
-from harness.run import runner
-from harness.run import scheduler as schedule
-from harness.run.executors import base as pools
+from harness.running import runner
+from harness.running import scheduler as schedule
+from harness.running.executors import base as pools
 
 NAMES = ["method", "template", "shots", "seed", "row"]
 
@@ -226,8 +226,8 @@ def test_a_ray_cluster_gives_the_local_scores_although_a_node_is_killed(
     with pytest.raises(InputError, match="has 1 GPUs"):
         harness.run("simulated", engine={"device": "cuda"}, **options)
     add(num_gpus=1)  # declared only: no test machine is sure to have one
-    with harness.run.plan.planned(
-        harness.run.experiment.make_request("simulated", options)
+    with harness.running.plan.planned(
+        harness.running.experiment.make_request("simulated", options)
     ) as plan:
         import ray
 

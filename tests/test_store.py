@@ -18,8 +18,8 @@ from transformers import AutoModelForCausalLM
 import harness
 from harness import InputError
 from harness.process import HelperProcess
-from harness.run.grid import expand
-from harness.run.job import execute_whole, through_views
+from harness.running.grid import expand
+from harness.running.job import execute_whole, through_views
 from harness.store.folder import Store
 
 

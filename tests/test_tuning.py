@@ -27,7 +27,7 @@ from harness.methods.text.adapters import LabelOdds
 from harness.methods.text.pooling import FrozenEncoder, PooledEncoder
 from harness.methods.text.schedule import Schedule
 from harness.methods.text.training import Tuner, losses
-from harness.run.grid import expand
+from harness.running.grid import expand
 
 QUICK = {"encoder.learning_rate": 2e-3, "encoder.fewest_steps": 96}
 

@@ -18,7 +18,7 @@ from harness.engines.local import LocalEngine
 from harness.methods.text.causal import CausalModel
 from harness.methods.text.encoder import Encoder
 from harness.methods.text.view import gathered
-from harness.run.grid import expand
+from harness.running.grid import expand
 from harness.store.cache import Cache, Outputs
 
 # Enough for the tiny encoder to learn its training rows by heart.

@@ -20,8 +20,8 @@ from support import HARNESS, SMALL, bench, random_model, real_data, scores
 import harness
 from harness.engines import backends
 from harness.engines.vllm import VllmEngine
-from harness.run.grid import only_cell
-from harness.run.job import through_views
+from harness.running.grid import only_cell
+from harness.running.job import through_views
 
 pytestmark = [
     pytest.mark.vllm,

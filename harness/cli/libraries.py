@@ -91,8 +91,8 @@ def show_task(
     import yaml
 
     from harness.report.formats import use_utf8
-    from harness.run.dataset import Dataset
-    from harness.run.experiment import make_request
+    from harness.running.dataset import Dataset
+    from harness.running.experiment import make_request
     from harness.studies.reducts import describe_reducts
 
     request = make_request(task, options)

@@ -16,8 +16,8 @@ from harness.prompts.cells import significant
 from harness.report.drawing import is_our_plot, plot_path
 from harness.report.formats import write_markdown
 from harness.report.layout import Grid, arrange, figure, shots_words
-from harness.run.experiment import Experiment
-from harness.run.plan import Plan
+from harness.running.experiment import Experiment
+from harness.running.plan import Plan
 from harness.store.disk import free_path, put
 from harness.studies.bandit.experiment import BanditResults
 from harness.studies.papers import Paper

@@ -17,11 +17,11 @@ from harness.methods.graph.links import LinkSettings
 from harness.methods.step import LabelledRows, all_scores
 from harness.process import IsolatedProcess
 from harness.progress import ProgressBar, say
-from harness.run.dataset import Dataset
-from harness.run.experiment import Experiment
-from harness.run.grid import Cell, only_cell
-from harness.run.job import Job, failure_reason, fit_of, through_views
-from harness.run.runner import watch
+from harness.running.dataset import Dataset
+from harness.running.experiment import Experiment
+from harness.running.grid import Cell, only_cell
+from harness.running.job import Job, failure_reason, fit_of, through_views
+from harness.running.runner import watch
 from harness.serving.event_log import EventLog
 from harness.serving.folder import SavedModel
 from harness.serving.manifest import RECORDS, ModelManifest, StepManifest

@@ -30,8 +30,8 @@ from harness.methods.text.view import TextView
 from harness.process import IsolatedProcess
 from harness.progress import ProgressBar, say
 from harness.prompts.masking import Mask
-from harness.run.experiment import EngineOptions, Name, Several
-from harness.run.unused import refuse
+from harness.running.experiment import EngineOptions, Name, Several
+from harness.running.unused import refuse
 from harness.serving.account_history import AccountHistory
 from harness.serving.budget import within_budget
 from harness.serving.event_log import EventLog

@@ -6,9 +6,9 @@ from typing import Any
 from harness.errors import InputError
 from harness.methods.features.scaling import FeatureScaler
 from harness.methods.policies.policy import transactions
-from harness.run.dataset import Dataset
-from harness.run.experiment import Experiment
-from harness.run.grid import only_cell
+from harness.running.dataset import Dataset
+from harness.running.experiment import Experiment
+from harness.running.grid import only_cell
 
 
 def make_environment(request: Experiment, view: str, seed: int, batch: int | None) -> Any:

@@ -9,11 +9,11 @@ from harness.errors import InputError
 from harness.methods.decisions import decide, probabilities
 from harness.methods.text.encoder import Encoder
 from harness.progress import ProgressBar
-from harness.run.dataset import Dataset
-from harness.run.experiment import Experiment
-from harness.run.grid import only_cell
-from harness.run.job import Job, describe_fit
-from harness.run.runner import watch
+from harness.running.dataset import Dataset
+from harness.running.experiment import Experiment
+from harness.running.grid import only_cell
+from harness.running.job import Job, describe_fit
+from harness.running.runner import watch
 from harness.store.records import FitRecord
 
 

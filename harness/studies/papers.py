@@ -8,7 +8,7 @@ from pydantic import Field
 
 from harness.errors import InputError, suggest
 from harness.files import Library, Strict, read_yaml, validate
-from harness.run.experiment import Experiment, make_request
+from harness.running.experiment import Experiment, make_request
 from harness.studies.bandit.experiment import BanditSettings
 
 PAPERS = Library("paper", "tasks/papers", ".yaml")

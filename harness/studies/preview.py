@@ -6,9 +6,9 @@ from typing import Any
 
 from harness.methods.text.llm import PromptedLlm
 from harness.progress import say
-from harness.run.dataset import Dataset
-from harness.run.experiment import Experiment
-from harness.run.grid import only_cell
+from harness.running.dataset import Dataset
+from harness.running.experiment import Experiment
+from harness.running.grid import only_cell
 
 
 def preview(request: Experiment, seed: int, rows: list[int]) -> list[dict[str, Any]]:

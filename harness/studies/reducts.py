@@ -3,7 +3,7 @@
 from harness.methods.features.raw import ColumnEncoder
 from harness.methods.features.rough_sets import DecisionTable, Reduct, discretise
 from harness.methods.policies.rdqn import RdqnSettings
-from harness.run.dataset import Dataset
+from harness.running.dataset import Dataset
 
 
 def describe_reducts(bench: Dataset) -> list[str]:

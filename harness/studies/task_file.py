@@ -8,8 +8,8 @@ from typing import Any
 from harness.data.roles import kind_of
 from harness.errors import printable
 from harness.files import TASKS
-from harness.run.dataset import Dataset
-from harness.run.experiment import make_request
+from harness.running.dataset import Dataset
+from harness.running.experiment import make_request
 
 _COMMENTS = {
     "label": "",

@@ -9,7 +9,7 @@ from harness.evaluation.measured import Measured
 from harness.evaluation.result_rows import shown
 from harness.evaluation.verdicts import beside, title_of
 from harness.report.layout import shots_order
-from harness.run.experiment import TREES
+from harness.running.experiment import TREES
 
 _MOST_NAMED = 2
 _METRIC = "roc_auc"

@@ -11,8 +11,8 @@ from harness.data.task import load_task
 from harness.errors import HarnessError
 from harness.prompts.masking import Mask
 from harness.prompts.personal import STREET, personal_columns
-from harness.run.dataset import Dataset
-from harness.run.experiment import Experiment
+from harness.running.dataset import Dataset
+from harness.running.experiment import Experiment
 from harness.store.folder import Store
 
 _WORD = "[personal]"

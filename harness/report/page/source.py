@@ -16,9 +16,9 @@ from harness.methods.text.encoder import Encoder
 from harness.methods.text.model import TextModel
 from harness.progress import say
 from harness.prompts.prompter import Prompter
-from harness.run.dataset import Dataset
-from harness.run.experiment import Experiment
-from harness.run.grid import Cell, expand, with_twins
+from harness.running.dataset import Dataset
+from harness.running.experiment import Experiment
+from harness.running.grid import Cell, expand, with_twins
 from harness.store.folder import Store
 from harness.store.records import CellRecord, RunRecord
 

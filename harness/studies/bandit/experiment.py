@@ -17,8 +17,8 @@ from harness.evaluation.dependence import Clusters
 from harness.evaluation.intervals import TAIL, binomial_bounds
 from harness.files import Strict
 from harness.progress import say
-from harness.run.dataset import Dataset
-from harness.run.experiment import Experiment, Listed
+from harness.running.dataset import Dataset
+from harness.running.experiment import Experiment, Listed
 from harness.studies.bandit.segments import by_category, by_score, by_tree
 
 if TYPE_CHECKING:

@@ -13,11 +13,11 @@ from harness.errors import CellError, InputError, suggest
 from harness.evaluation.stored import Stored
 from harness.methods.features.raw import FIRST_DAY, as_numbers
 from harness.prompts.cells import significant
-from harness.run.dataset import Dataset
-from harness.run.experiment import Experiment
-from harness.run.grid import only_cell
-from harness.run.plan import Plan
-from harness.run.runner import run_plan
+from harness.running.dataset import Dataset
+from harness.running.experiment import Experiment
+from harness.running.grid import only_cell
+from harness.running.plan import Plan
+from harness.running.runner import run_plan
 
 _MOST_ARMS = 1000
 _MOST_TREE_ROWS = 200_000

@@ -16,12 +16,12 @@ from harness.methods.registry import LEARNERS, parse_method
 from harness.methods.text.model import TextModel
 from harness.process import IsolatedProcess
 from harness.progress import ProgressBar, say
-from harness.run.dataset import Dataset
-from harness.run.experiment import Experiment
-from harness.run.grid import Cell, expand
-from harness.run.job import failure_reason, through_views
-from harness.run.runner import watch
-from harness.run.unused import ONE_PROCESS, refuse_unused
+from harness.running.dataset import Dataset
+from harness.running.experiment import Experiment
+from harness.running.grid import Cell, expand
+from harness.running.job import failure_reason, through_views
+from harness.running.runner import watch
+from harness.running.unused import ONE_PROCESS, refuse_unused
 from harness.store.disk import StoreError
 from harness.studies.stream.player import Player
 from harness.studies.stream.replay import replay

@@ -12,7 +12,7 @@ from harness.methods.decisions import logit, probabilities
 from harness.methods.policies.policy import Feedback, Policy
 from harness.methods.policies.rewards import RewardScheme
 from harness.methods.step import LabelledRows, Learner, all_scores
-from harness.run.job import Job, describe_fit
+from harness.running.job import Job, describe_fit
 from harness.studies.stream.scenario import Mode
 
 

@@ -16,8 +16,8 @@ from harness.data.table import Rows
 from harness.files import Strict
 from harness.methods.policies.rewards import RewardScheme
 from harness.prompts.selection import Neighbours
-from harness.run.dataset import Dataset
-from harness.run.experiment import Listed
+from harness.running.dataset import Dataset
+from harness.running.experiment import Listed
 
 Mode = Literal["frozen", "refit", "online"]
 

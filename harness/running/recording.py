@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import pandas as pd
 
 from harness.progress import ProgressBar, say
-from harness.run.plan import Plan, Work
+from harness.running.plan import Plan, Work
 from harness.store.records import FitRecord
 
 

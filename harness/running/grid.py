@@ -17,7 +17,7 @@ from harness.methods.step import Learner, Step, View
 from harness.methods.text.model import TextModel
 from harness.methods.text.view import TextView
 from harness.prompts.template import Template
-from harness.run.experiment import TREES, Experiment
+from harness.running.experiment import TREES, Experiment
 
 _LARGEST_SEED = 2**31 - 1
 Method = tuple[str, tuple[str, ...]]  # a learner and its views

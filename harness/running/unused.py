@@ -8,8 +8,8 @@ from harness.data.task import Task
 from harness.errors import InputError
 from harness.methods.registry import STEPS
 from harness.methods.text.model import TextModel
-from harness.run.experiment import SHORT_FORMS, Experiment
-from harness.run.grid import steps_of
+from harness.running.experiment import SHORT_FORMS, Experiment
+from harness.running.grid import steps_of
 
 Unused = Iterator[tuple[str, str]]  # an option's name, and why it has no effect
 

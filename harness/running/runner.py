@@ -10,12 +10,12 @@ from harness.errors import InputError
 from harness.methods.step import installed_version
 from harness.process import IsolatedProcess, cores
 from harness.progress import ProgressBar, say
-from harness.run.dataset import Dataset
-from harness.run.executors.base import Processes
-from harness.run.job import failure_reason, outcomes
-from harness.run.plan import Plan, Work
-from harness.run.recording import fail, record
-from harness.run.scheduler import needs_of, spread
+from harness.running.dataset import Dataset
+from harness.running.executors.base import Processes
+from harness.running.job import failure_reason, outcomes
+from harness.running.plan import Plan, Work
+from harness.running.recording import fail, record
+from harness.running.scheduler import needs_of, spread
 from harness.store.disk import StoreError
 from harness.store.records import RunRecord
 

@@ -10,7 +10,7 @@ from harness.engines.backends import Engines, EngineSpec
 from harness.errors import InputError
 from harness.methods.step import installed_version
 from harness.process import IsolatedProcess
-from harness.run.job import Job, failure_reason, outcomes
+from harness.running.job import Job, failure_reason, outcomes
 from harness.store.records import FitRecord
 
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from harness.engines.backends import CLUSTER_DEVICE, CLUSTER_DTYPE
 from harness.errors import InputError, first_line
 from harness.process import HelperProcess, cores
-from harness.run.executors.worker import Worker
+from harness.running.executors.worker import Worker
 
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS")
 _MOST_THREADS = 8  # for one model on a cluster's CPUs; more gain less than a second worker does

@@ -13,11 +13,11 @@ from harness.errors import CellError, TooLongError
 from harness.methods.chain import shown_to
 from harness.methods.text.model import TextModel
 from harness.methods.text.view import TextView
-from harness.run.dataset import Dataset
-from harness.run.executors.base import Cluster
-from harness.run.experiment import Experiment
-from harness.run.grid import Cell, expand, with_twins
-from harness.run.job import Job
+from harness.running.dataset import Dataset
+from harness.running.executors.base import Cluster
+from harness.running.experiment import Experiment
+from harness.running.grid import Cell, expand, with_twins
+from harness.running.job import Job
 from harness.store.records import NAMES, CellRecord, Problem
 
 _ROWS_FOR_ESTIMATE = 16

@@ -15,10 +15,10 @@ from harness.errors import InputError, first_line
 from harness.methods.step import installed_version, unheard
 from harness.methods.text.fine_tuned import FineTunedModel
 from harness.progress import ProgressBar, say
-from harness.run.executors.base import Handle, Needs, Pool
-from harness.run.executors.worker import Parcel, Reply
-from harness.run.plan import Plan, Work, readers
-from harness.run.recording import fail, record
+from harness.running.executors.base import Handle, Needs, Pool
+from harness.running.executors.worker import Parcel, Reply
+from harness.running.plan import Plan, Work, readers
+from harness.running.recording import fail, record
 
 ROWS_A_SHARD = 2048
 _ATTEMPTS = 3

@@ -33,9 +33,9 @@ from harness.methods.registry import uses_graph
 from harness.methods.step import Context, LabelledRows, Learner, unheard
 from harness.progress import say
 from harness.prompts.masking import Mask
-from harness.run.experiment import Experiment
-from harness.run.grid import Cell
-from harness.run.job import Job
+from harness.running.experiment import Experiment
+from harness.running.grid import Cell
+from harness.running.job import Job
 from harness.store.cache import Cache, MemoryCache
 from harness.store.folder import Store
 from harness.store.records import CellRecord, RunRecord, TaskRecord, key_of
