@@ -5,10 +5,11 @@ import time
 from pathlib import Path
 
 import numpy as np
+from harness.running.experiment import make_request
 
 from benchmarks.measuring import print_header, print_row
-from harness.running.experiment import make_request
-from harness.studies.bandit.experiment import BanditSettings, segment, tabulate, with_rewards
+from harness.config.studies import BanditSettings
+from harness.studies.bandit.experiment import segment, tabulate, with_rewards
 from harness.studies.bandit.policies import play
 
 

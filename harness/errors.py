@@ -23,21 +23,27 @@ class CellError(HarnessError):
 
 
 class TooLongError(CellError):
-    """Its text does not fit the model."""
+    """A prompt exceeds the model's context length."""
 
 
 def printable(text: str) -> str:
-    """Text that cannot command a terminal: of control characters, only tabs and newlines stay."""
+    """Escape control characters other than tabs and newlines, which could command a terminal."""
     return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def first_line(error: BaseException) -> str:
-    """Libraries append stack traces and advice of their own."""
+    """The first line of an error, without the stack traces and advice that libraries append."""
     return str(error).strip().partition("\n")[0]
 
 
+def failure_reason(error: BaseException) -> str:
+    """One line about an error, with its type if it comes from a library."""
+    kind = "" if isinstance(error, HarnessError) else f"{type(error).__name__}: "
+    return kind + first_line(error)
+
+
 def suggest(name: str, choices: Iterable[str]) -> str:
-    """A sentence that offers the nearest valid name, or all of them if they are few."""
+    """Suggest the nearest valid name, and list the first of the valid ones."""
     names = [str(choice) for choice in choices]
     by_lower = {choice.lower(): choice for choice in names}
     near = get_close_matches(name.lower(), by_lower, n=1, cutoff=0.5)

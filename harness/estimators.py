@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from harness.api import fit
+from harness.api.models import fit
 from harness.errors import InputError
 
 _LABEL = "(label)"

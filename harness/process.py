@@ -1,4 +1,4 @@
-"""This process, and helpers for libraries that cannot share it or never give memory back."""
+"""Helper processes, for libraries that cannot share a process or that never free their memory."""
 
 import atexit
 import gc
@@ -8,29 +8,31 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from functools import partial
-from typing import Any, TypeVar
+from itertools import count
+from typing import Any, TypeVar, cast
 
 from harness.errors import CellError
 
 Result = TypeVar("Result")
 
-_YOUNG_COLLECTIONS = 500  # before a full one; importing torch and transformers takes fewer
+# Between two full garbage collections. Importing torch and transformers takes fewer than this.
+_YOUNG_COLLECTIONS = 500
+_object_ids = count()
 
 
 class HelperProcess:
-    """Starts on first use. loky never imports the caller's script, so that needs no main guard."""
+    """A process that starts on first use. The caller's script needs no `__main__` guard."""
 
     def __init__(self, name: str, environment: dict[str, str] | None = None) -> None:
-        # loky would take a loaded model for a leak, and replace the process that holds it.
-        self.name, self._environment = (
-            name,
-            {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e18"} | (environment or {}),
-        )
+        self.name = name
+        # loky would take a loaded model for a memory leak, and replace the process that holds it.
+        self._environment = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e18"} | (environment or {})
         self._pool: Any = None
         self._latest: Future[Any] | None = None
+        self._released: list[int] = []  # Hosted objects whose proxies have been collected.
 
     @property
     def is_idle(self) -> bool:
@@ -42,7 +44,7 @@ class HelperProcess:
 
         if self._pool is None:
             self._pool = loky.ProcessPoolExecutor(
-                1, initializer=_serve, initargs=(os.getpid(),), env=self._environment
+                1, initializer=_start_helper, initargs=(os.getpid(),), env=self._environment
             )
         future: Future[Result] = self._pool.submit(function, *arguments)
         self._latest = future
@@ -58,17 +60,19 @@ class HelperProcess:
             raise CellError(f"The {self.name} process died, perhaps for lack of memory.") from None
         return result
 
-    def host(self, make: Callable[..., Any], *arguments: Any) -> Any:
-        """Makes an object there, in place of the last one. Returns a stand-in with its methods."""
-        self.call(_keep, make, *arguments)
-        return _StandIn(self)
+    def host(self, make: Callable[..., Result], *arguments: Any) -> Result:
+        """Create an object in the process, and return a proxy that has its methods."""
+        object_id = next(_object_ids)
+        released = self._released
+        self._released = []
+        self.call(_create_hosted, object_id, released, make, *arguments)
+        return cast(Result, _Proxy(self, object_id))
 
-    def begin_hosting(self, make: Callable[[], Any]) -> None:
-        """As `host`, without waiting."""
-        self.submit(_keep, make)
-
-    def submit_to_hosted(self, method: str, *arguments: Any) -> Future[Any]:
-        return self.submit(_call_kept, method, *arguments)
+    def host_async(self, make: Callable[[], Any]) -> Callable[..., Future[Any]]:
+        """Like `host`, without waiting. Returns a function that submits a method by its name."""
+        object_id = next(_object_ids)
+        self.submit(_create_hosted, object_id, [], make)
+        return partial(self.submit, _call_hosted, object_id)
 
     def close(self) -> None:
         if self._pool is not None:
@@ -77,68 +81,78 @@ class HelperProcess:
 
 
 class IsolatedProcess(HelperProcess):
-    """For the tree libraries. On macOS their OpenMP and torch's crash in one process.
+    """Keeps the tree libraries away from torch. On macOS, their OpenMP runtimes crash together.
 
-    Elsewhere they run in this one, which saves starting another and copying the rows to it.
+    On other systems objects stay in this process, which saves starting another and copying rows.
     """
 
     needed = sys.platform == "darwin"
 
-    def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
-        return super().call(function, *arguments) if self.needed else function(*arguments)
-
-    def host(self, make: Callable[..., Any], *arguments: Any) -> Any:
+    def host(self, make: Callable[..., Result], *arguments: Any) -> Result:
         return super().host(make, *arguments) if self.needed else make(*arguments)
 
 
-def collect_less() -> None:
-    """For a process that is ours alone. A third of a short command went on searching the
-    libraries' million objects for garbage: several times while they load, and again at the end."""
+def reduce_garbage_collection() -> None:
+    """Call it only in a process that belongs to this package.
+
+    Otherwise a third of a short command is spent searching the libraries' million objects for
+    garbage: several times while they load, and again at exit.
+    """
     gc.set_threshold(*gc.get_threshold()[:2], _YOUNG_COLLECTIONS)
     atexit.register(gc.freeze)
 
 
 def cores() -> int:
-    """Those that this process may use."""
+    """Number of CPU cores available to this process."""
     import loky
 
+    available = int(loky.cpu_count())
     limit = os.environ.get("OMP_NUM_THREADS", "")
-    return min(int(loky.cpu_count()), int(limit) or 1 if limit.isdecimal() else sys.maxsize)
+    return min(available, max(1, int(limit))) if limit.isdecimal() else available
 
 
-class _StandIn:
-    def __init__(self, helper: HelperProcess) -> None:
+class _Proxy:
+    def __init__(self, helper: HelperProcess, object_id: int) -> None:
         self._helper = helper
+        self._object_id = object_id
 
     def __getattr__(self, method: str) -> Callable[..., Any]:
-        return partial(self._helper.call, _call_kept, method)
+        return partial(self._helper.call, _call_hosted, self._object_id, method)
+
+    def __del__(self) -> None:
+        self._helper._released.append(self._object_id)
 
 
-_kept: list[Any] = []
+_hosted: dict[int, Any] = {}
 
 
-def _keep(make: Callable[..., Any], *arguments: Any) -> None:
-    _kept[:] = [make(*arguments)]
+def _create_hosted(
+    object_id: int, released: list[int], make: Callable[..., Any], *arguments: Any
+) -> None:
+    for released_id in released:
+        _hosted.pop(released_id, None)
+    _hosted[object_id] = make(*arguments)
 
 
-def _call_kept(method: str, *arguments: Any) -> Any:
-    return getattr(_kept[0], method)(*arguments)
+def _call_hosted(object_id: int, method: str, *arguments: Any) -> Any:
+    result = getattr(_hosted[object_id], method)(*arguments)
+    return list(result) if isinstance(result, Iterator) else result
 
 
-def _serve(parent: int) -> None:
-    collect_less()
+def _start_helper(parent: int) -> None:
+    reduce_garbage_collection()
     # A process that a library starts here inherits the start method, and would not know loky's.
     multiprocessing.set_start_method("spawn", force=True)
-    os.dup2(2, 1)  # standard output is for results
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent handles Ctrl-C, and ends this one
-    threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
+    os.dup2(2, 1)  # Standard output is reserved for results.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent handles Ctrl-C and ends this process.
+    threading.Thread(target=_exit_with_parent, args=(parent,), daemon=True).start()
 
 
-def _exit_with(parent: int) -> None:
+def _exit_with_parent(parent: int) -> None:
     import psutil
 
-    first = os.getppid()  # an orphan gets a new parent, except on Windows
-    while os.getppid() == first and psutil.pid_exists(parent):
+    original_parent = os.getppid()  # An orphan gets a new parent, except on Windows.
+    while os.getppid() == original_parent and psutil.pid_exists(parent):
         time.sleep(0.5)
     for child in psutil.Process().children(recursive=True):
         child.kill()

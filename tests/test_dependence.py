@@ -5,16 +5,17 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from harness.running.experiment import make_request
 from scipy import special, stats
 from support import bench, cli
 
 import harness
+from harness.config.studies import BanditSettings
 from harness.data.task import Rewards
 from harness.evaluation.catalogue import COSTS, METRICS, Measurer, Terms
 from harness.evaluation.paired import difference
 from harness.evaluation.sample import ByClass, Sample
-from harness.running.experiment import make_request
-from harness.studies.bandit.experiment import BanditSettings, run_bandit
+from harness.studies.bandit.experiment import run_bandit
 
 TREE = {"label": "fraud", "method": "lightgbm", "shots": "all", "seeds": 1, "metric": "roc_auc"}
 

@@ -5,31 +5,51 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
-from typing import NoReturn
+from typing import Annotated, NoReturn
 
 import typer
 
-from harness.cli import experiments, libraries, models, results, runs
+import harness
+from harness.cli import catalogue, models, results, runs, studies
 from harness.errors import HarnessError, InputError, first_line
-from harness.process import collect_less
+from harness.process import reduce_garbage_collection
 
 app = typer.Typer(
     help="Compare ways of detecting fraud in a table, on the same rows.",
     epilog="Example: harness demo",
     no_args_is_help=True,
-    add_completion=False,
+    rich_markup_mode="markdown",
     pretty_exceptions_enable=False,
 )
 app.add_typer(runs.app)
 app.add_typer(models.app)
-app.add_typer(experiments.app)
 app.add_typer(results.app)
-app.add_typer(libraries.templates, name="template")
-app.add_typer(libraries.tasks, name="task")
+app.add_typer(studies.app)
+app.add_typer(catalogue.app)
+app.add_typer(catalogue.templates, name="template", rich_help_panel=catalogue.PANEL)
+app.add_typer(catalogue.tasks, name="task", rich_help_panel=catalogue.PANEL)
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"tabular-harness {harness.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _global_options(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", help="Print the version and exit.", callback=_print_version, is_eager=True
+        ),
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:
-    collect_less()
+    reduce_garbage_collection()
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
@@ -58,11 +78,11 @@ def _checked_output() -> Iterator[None]:
         with redirect_stdout(output):
             yield
     finally:
-        output.detach()  # or its end would close the real stream
+        output.detach()  # Otherwise, collecting it would close the real stream.
 
 
 class _Output(io.TextIOWrapper):
-    """Standard output that fails with our error: typer and rich exit silently on a closed pipe."""
+    """Standard output that raises a HarnessError. Typer and rich exit silently on a closed pipe."""
 
     def write(self, text: str) -> int:
         try:

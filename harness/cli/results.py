@@ -1,169 +1,109 @@
-"""The commands that read a run's folder: table, report, export and explain."""
+"""The commands that read a run folder: table, report and export."""
 
 import sys
-from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 import harness
-from harness.cli.options import (
-    DATA,
-    ENCODER,
-    OPERATING,
-    Metrics,
-    Rows,
-    TableFormat,
-    TaskName,
-    listed,
-    pairs,
-    with_options,
-)
+from harness.cli.options import TableFormat, with_options
+from harness.cli.printing import print_as, print_results, printed_metrics
+from harness.config.experiment import parse_options
+from harness.config.results import ExportOptions, ReportOptions, TableOptions
+from harness.config.types import split_commas
 from harness.errors import InputError, printable
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from harness.report.layout import Grid
 
 app = typer.Typer()
 
-Folders = Annotated[list[Path], typer.Argument(metavar="DIR...", help="Run folders.")]
-Where = Annotated[
-    list[str] | None,
-    typer.Option(metavar="FIELD=VALUE", help="Keep only such lines: method=llm. Repeats."),
-]
-Members = Annotated[bool, typer.Option("--members", help="Also each member of a vote, as of rdqn.")]
-Fields = Annotated[
-    list[str] | None,
-    typer.Option(
-        metavar="FIELD,FIELD", help="Of task, method, template, model, variant, shots, metric."
-    ),
+_PANEL = "Read results"
+_FIELDS = "task, method, template, model, variant, shots and metric"
+
+Folders = Annotated[
+    list[Path],
+    typer.Argument(metavar="DIR...", help="One or more run folders.", show_default=False),
 ]
 
 
-@app.command(epilog="Example: harness table runs/demo --metric recall --format markdown")
-@with_options(Operating=OPERATING)
+def _output_option(*flags: str, help: str, metavar: str | None = None) -> Any:
+    return typer.Option(
+        *flags, help=help, metavar=metavar, rich_help_panel="Output", show_default=False
+    )
+
+
+@app.command(
+    epilog="Example: harness table runs/demo --metric recall --format markdown",
+    rich_help_panel=_PANEL,
+)
+@with_options(TableOptions)
 def table(
     folders: Folders,
-    metric: Metrics = None,
     format: TableFormat = "terminal",
-    rows: Fields = None,
-    cols: Fields = None,
-    where: Where = None,
-    members: Members = False,
-    against: Annotated[
-        str | None, typer.Option(metavar="METHOD", help="Differences from it: 'llm markdown'.")
+    rows: Annotated[
+        list[str] | None,
+        _output_option(
+            metavar="FIELD,FIELD",
+            help=f"The fields that make the table's rows, out of {_FIELDS}. Default: the method and"
+            " whatever else differs.",
+        ),
     ] = None,
-    ranks: Annotated[bool, typer.Option("--ranks", help="Only the ranks across tasks.")] = False,
+    cols: Annotated[
+        list[str] | None,
+        _output_option(
+            metavar="FIELD,FIELD", help="The fields that make the table's columns. Default: shots."
+        ),
+    ] = None,
+    ranks: Annotated[
+        bool, _output_option("--ranks", help="Print only each method's mean rank over the tasks.")
+    ] = False,
     **options: Any,
 ) -> None:
-    """Print the results in run folders: methods down, shot counts across."""
+    """Print the results in run folders, with a row for each method and a column for each k."""
     from harness.evaluation.catalogue import OPERATING_METRICS
     from harness.report.layout import arrange_ranks
 
+    against = options.get("against")
     if ranks and against:
-        raise InputError("Ranks are of the figures themselves. Leave out --against.")
-    down, across = listed(rows), listed(cols)
-    metrics = listed(metric) if "metric" in down + across else chosen_metrics(metric, format)
-    if metrics and not metric:  # beside the usual one, show what these options are for
-        metrics += [own for name in options for own in OPERATING_METRICS[name]]
-    records = harness.load(
-        *folders,
-        metric=metrics,
-        where=_conditions(where),
-        members=members,
-        against=against,
-        **options,
-    )
+        raise InputError("Ranks are computed from the figures themselves. Leave out --against.")
+    row_fields = split_commas(rows or [])
+    column_fields = split_commas(cols or [])
+    if "metric" not in options and "metric" not in row_fields + column_fields:
+        options["metric"] = printed_metrics(None, format)
+        if options["metric"]:  # Also show the metrics that the review options are for.
+            options["metric"] += [x for name in options for x in OPERATING_METRICS.get(name, ())]
+    results = harness.load(*folders, **options)
     if not ranks:
-        print_records(records, format, down, across)
-    several = records["task"].nunique() > 1 and not against and format not in ("csv", "json")
-    if ranks or several:
-        print_as(format, harness.ranks(records), arrange_ranks)
+        print_results(results, format, row_fields, column_fields)
+    has_several_tasks = results["task"].nunique() > 1
+    if ranks or (has_several_tasks and not against and format not in ("csv", "json")):
+        print_as(format, harness.ranks(results), arrange_ranks)
 
 
-@app.command(epilog="Example: harness report runs/demo")
-@with_options(Operating=OPERATING, Data={"data": DATA["data"]})
+@app.command(epilog="Example: harness report runs/demo", rich_help_panel=_PANEL)
+@with_options(ReportOptions)
 def report(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")],
-    no_rows: Annotated[
-        bool, typer.Option("--no-rows", help="Show no row and no prompt. Needs no table.")
-    ] = False,
+    folder: Annotated[
+        Path, typer.Argument(metavar="DIR", help="A run folder.", show_default=False)
+    ],
     **options: Any,
 ) -> None:
     """Write DIR/report.html, which works offline, and its plots as PNG and SVG."""
-    print(printable(str(harness.write_report(folder, rows=not no_rows, **options))))
+    print(printable(str(harness.write_report(folder, **options))))
 
 
-@app.command(epilog="Example: harness export runs/demo > scores.csv")
+@app.command(epilog="Example: harness export runs/demo > scores.csv", rich_help_panel=_PANEL)
+@with_options(ExportOptions)
 def export(
     folders: Folders,
-    where: Where = None,
-    members: Members = False,
     curves: Annotated[
-        bool, typer.Option("--curves", help="The agents' training curves instead.")
+        bool, _output_option("--curves", help="Print the agents' learning curves instead.")
     ] = False,
+    **options: Any,
 ) -> None:
-    """Print the score, decision and probability for each test row, as CSV."""
-    from harness.api import stored_lines
+    """Print each method's score, decision and probability for every test row, as CSV."""
+    from harness.api.results import stored_results
     from harness.evaluation.results import row_scores, training_curves
     from harness.report.formats import write_csv
 
-    lines = stored_lines(folders, _conditions(where), members)
-    write_csv([training_curves(lines)] if curves else row_scores(lines), sys.stdout)
-
-
-@app.command(epilog="Example: harness explain simulated -k 64 --row 45000")
-@with_options(Data=DATA, Model=ENCODER)
-def explain(
-    task: TaskName,
-    row: Rows = None,
-    shots: Annotated[str, typer.Option("-k", "--shots", metavar="K|all")] = "all",
-    seed: Annotated[int, typer.Option(min=0)] = 0,
-    format: TableFormat = "terminal",
-    **options: Any,
-) -> None:
-    """Show which columns the encoder weighed in a row: why it was flagged."""
-    from harness.report.layout import arrange_weights
-
-    records = harness.explain(task, rows=row or (), shots=shots, seed=seed, **options)
-    print_as(format, records, arrange_weights)
-
-
-def chosen_metrics(metric: list[str] | None, format: str) -> list[str]:
-    """Empty for all of them."""
-    return listed(metric) or ([] if format in ("json", "csv") else ["roc_auc"])
-
-
-def print_records(
-    records: "pd.DataFrame", format: str, rows: Sequence[str] = (), columns: Sequence[str] = ()
-) -> None:
-    from harness.report import layout
-
-    if "metric" in records:
-        print_as(format, records, lambda _: layout.arrange(records, rows, columns))
-    else:
-        print_as(format, records, lambda _: [layout.arrange_plan(records)])
-
-
-def print_as(
-    format: str, records: "pd.DataFrame", arrange: Callable[["pd.DataFrame"], Iterable["Grid"]]
-) -> None:
-    from harness.report import formats
-
-    if format == "json":
-        formats.write_json(records, sys.stdout)
-    elif format == "csv":
-        formats.write_csv([records], sys.stdout)
-    else:
-        for grid in arrange(records):
-            formats.GRID_WRITERS[format](grid, sys.stdout)
-
-
-def _conditions(where: list[str] | None) -> dict[str, list[str]]:
-    return {
-        name: values if name == "variant" else listed(values)
-        for name, values in pairs(where, "--where").items()
-    }
+    results = stored_results(folders, parse_options(ExportOptions, options))
+    write_csv([training_curves(results)] if curves else row_scores(results), sys.stdout)

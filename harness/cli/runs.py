@@ -1,4 +1,4 @@
-"""The commands that score: demo, zero-shot, few-shot, run and reproduce."""
+"""The commands that compare methods: demo, run, zero-shot, few-shot and reproduce."""
 
 import shlex
 from pathlib import Path
@@ -7,103 +7,106 @@ from typing import Annotated, Any
 import typer
 
 import harness
-from harness.cli.options import (
-    DATA,
-    GRID,
-    METHODS,
-    MODEL,
-    SHOTS,
-    SPREAD,
-    Metrics,
-    TableFormat,
-    TaskName,
-    with_options,
-)
-from harness.cli.results import chosen_metrics, print_as, print_records
+from harness.cli.options import TableFormat, TaskName, with_options
+from harness.cli.printing import print_as, print_results, printed_metrics
+from harness.config.commands import ReproduceOptions, RunOptions, ZeroShotOptions
 
 app = typer.Typer()
 
 DEMO_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-DryRun = Annotated[
-    bool, typer.Option("--dry-run", help="Count cells and tokens, and say what will not fit.")
-]
+_PANEL = "Compare methods"
 
 
-@app.command(epilog="Example: harness demo")
-def demo(out: Annotated[Path, typer.Option(help="The run's folder.")] = Path("runs/demo")) -> None:
-    """Compare a small LLM with trees on simulated transactions. Needs no files."""
-    from harness.progress import say
+@app.command(epilog="Example: harness demo", rich_help_panel=_PANEL)
+def demo(
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The run folder.")] = Path("runs/demo"),
+) -> None:
+    """Compare a small LLM with tree ensembles on simulated transactions. It needs no data."""
+    from harness.progress import logger
 
-    options: dict[str, Any] = {
-        "model": DEMO_MODEL,
-        "shots": [0, 4, 16],
-        "seeds": 2,
-        "test_rows": 64,
-        "out": out,
-    }
-    print_records(records := harness.run("simulated", metric="roc_auc", **options), "terminal")
-    say(f"The report is {harness.write_report(out)}.")
-    raise typer.Exit(1 if records.attrs["failed"] else 0)
+    results = harness.run(
+        "simulated",
+        model=DEMO_MODEL,
+        shots=[0, 4, 16],
+        seeds=2,
+        test_rows=64,
+        metric="roc_auc",
+        out=out,
+    )
+    print_results(results, "terminal")
+    logger.info(f"The report is {harness.write_report(out)}.")
+    raise typer.Exit(1 if results.attrs["failed"] else 0)
 
 
-@app.command(epilog="Example: harness reproduce rdqn --data creditcard.csv")
-@with_options(Grid=METHODS | SHOTS | GRID, Data=DATA, Model=MODEL, Machines=SPREAD)
+@app.command(
+    epilog="Example: harness run simulated -m lightgbm -m xgboost -k 16,all", rich_help_panel=_PANEL
+)
+@with_options(RunOptions)
+def run(task: TaskName, format: TableFormat = "terminal", **options: Any) -> None:
+    """Compare any methods on the same training and test rows.
+
+    Each cell (one method at one shot count and one seed) is trained, scored on the test rows and
+    stored in the run folder. The table gives means over seeds with 95% confidence intervals.
+    """
+    _run(task, format, options)
+
+
+@app.command(
+    "zero-shot",
+    epilog="Example: harness zero-shot simulated -t markdown -t json --test-rows 200",
+    rich_help_panel=_PANEL,
+)
+@with_options(ZeroShotOptions, without=("method", "shots", "train_rows", "encoder", "plugin"))
+def zero_shot(task: TaskName, format: TableFormat = "terminal", **options: Any) -> None:
+    """Score the LLM under each template, with no labelled examples in its prompt."""
+    _run(task, format, {"method": "llm", "shots": 0, "seeds": ZeroShotOptions().seeds} | options)
+
+
+@app.command(
+    "few-shot",
+    epilog="Example: harness few-shot paysim --data paysim.csv -k 0,4,16,64 --test-rows 256",
+    rich_help_panel=_PANEL,
+)
+@with_options(RunOptions, without=("method",))
+def few_shot(task: TaskName, format: TableFormat = "terminal", **options: Any) -> None:
+    """Compare the LLM, prompted with k labelled rows, with tree ensembles trained on those rows."""
+    _run(task, format, options)
+
+
+@app.command(epilog="Example: harness reproduce rdqn --data creditcard.csv", rich_help_panel=_PANEL)
+@with_options(ReproduceOptions)
 def reproduce(
     paper: Annotated[
-        str, typer.Argument(metavar="PAPER", help="serialization, llm-rl, gcn-rl, bandits or rdqn.")
+        str,
+        typer.Argument(
+            metavar="PAPER",
+            help="One of serialization, llm-rl, gcn-rl, bandits and rdqn.",
+            show_default=False,
+        ),
     ],
-    part: Annotated[str | None, typer.Option(help="Another of the paper's data sets.")] = None,
-    summary: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Write the tables and a plot or two there.")
-    ] = None,
     format: TableFormat = "terminal",
     **options: Any,
 ) -> None:
-    """Run a paper's experiment, and print its figures beside ours, with every departure."""
-    from harness.progress import say
+    """Run a paper's experiment, and print its published figures beside the new ones.
+
+    The paper's own settings replace the defaults below.
+    """
+    from harness.progress import logger
     from harness.report.page.document import page_path
 
-    found = harness.reproduce(paper, part=part, summary=summary, **options)
-    print_as(format, found.table, lambda _: found.grids)
-    say(f"The report is {page_path(found.out)}.")
-    raise typer.Exit(1 if found.failed else 0)
+    reproduction = harness.reproduce(paper, **options)
+    print_as(format, reproduction.table, lambda _: reproduction.grids)
+    logger.info(f"The report is {page_path(reproduction.out)}.")
+    raise typer.Exit(1 if reproduction.failed else 0)
 
 
-def run(
-    task: TaskName,
-    dry_run: DryRun = False,
-    metric: Metrics = None,
-    format: TableFormat = "terminal",
-    **options: Any,
-) -> None:
-    """Run any methods on a task, or the grid in an experiment file."""
-    from harness.progress import say
+def _run(task: str, format: str, options: dict[str, Any]) -> None:
+    from harness.progress import logger
 
-    records = harness.run(task, metric=chosen_metrics(metric, format), dry_run=dry_run, **options)
-    print_records(records, format)
-    if not dry_run:
-        out = records.attrs["out"]
-        say(f"Stored in {out}. For its report, run: harness report {shlex.quote(out)}")
-        raise typer.Exit(1 if records.attrs["failed"] else 0)
-
-
-def _zero_shot(task: str, **options: Any) -> None:
-    options.setdefault("seeds", 1)
-    run(task, method="llm", shots=0, **options)
-
-
-_zero_shot.__wrapped__ = run  # type: ignore[attr-defined]  # its signature
-
-app.command(
-    "zero-shot",
-    help="Score the LLM under each template, with no labelled examples.",
-    epilog="Example: harness zero-shot simulated -t markdown -t json --test-rows 200",
-)(with_options(Grid=GRID, Data=DATA, Model=MODEL, Machines=SPREAD)(_zero_shot))
-app.command(
-    "few-shot",
-    help="Score the LLM under each template, and the trees on the same shots.",
-    epilog="Example: harness few-shot paysim --data paysim.csv -k 0,4,16,64 --test-rows 256",
-)(with_options(Grid=SHOTS | GRID, Data=DATA, Model=MODEL, Machines=SPREAD)(run))
-app.command("run", epilog="Example: harness run simulated -m lightgbm -m xgboost -k 16,all")(
-    with_options(Grid=METHODS | SHOTS | GRID, Data=DATA, Model=MODEL, Machines=SPREAD)(run)
-)
+    options["metric"] = printed_metrics(options.get("metric"), format)
+    results = harness.run(task, **options)
+    print_results(results, format)
+    if not options.get("dry_run"):
+        out = results.attrs["out"]
+        logger.info(f"Stored in {out}. For its report, run: harness report {shlex.quote(out)}")
+        raise typer.Exit(1 if results.attrs["failed"] else 0)

@@ -10,22 +10,23 @@ from pydantic import PlainValidator
 
 @dataclass(frozen=True)
 class Budget:
-    """A number of reviews, or a share of the rows at hand: a file's, a table's or a period's."""
+    """A number of reviews, or a share of the rows of a file, a test set or a period."""
 
     size: Fraction
     is_share: bool
 
     @classmethod
-    def parse(cls, given: Any) -> "Budget":
-        if isinstance(given, Budget):
-            return given
-        if found := re.fullmatch(r"(\d*\.?\d+(?:e-\d\d?)?) ?(%?)", str(given).strip()):
-            size = Fraction(found[1])
-            if found[2] and size <= 100:
+    def parse(cls, value: Any) -> "Budget":
+        if isinstance(value, Budget):
+            return value
+        if match := re.fullmatch(r"(\d*\.?\d+(?:e-\d\d?)?) ?(%?)", str(value).strip()):
+            number, percent_sign = match.groups()
+            size = Fraction(number)
+            if percent_sign and size <= 100:
                 return cls(size / 100, is_share=True)
-            if not found[2] and 0 < size < 1:
+            if not percent_sign and 0 < size < 1:
                 return cls(size, is_share=True)
-            if not found[2] and found[1].isdecimal():
+            if not percent_sign and number.isdecimal():
                 return cls(size, is_share=False)
         raise ValueError(
             "give a number of reviews, such as 200, or a share of the rows, such as 1%"

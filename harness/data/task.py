@@ -6,7 +6,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from harness.config.choices import DateOrder, DecimalMark, SplitKind
+from harness.config.choices import SplitKind
+from harness.config.data import ColumnOptions, FileOptions
+from harness.config.types import as_list
 from harness.errors import InputError
 from harness.files import TASKS, Strict, read_yaml, validate
 
@@ -19,22 +21,22 @@ source:
   simulate: { rows: 10000 } # replace with  path: my-file.csv  (from this file's folder)
 label: isFraud
 # positive: Y           # the label's value for fraud, unless it is 1, true, yes, y or fraud
-time: step              # orders the rows; not a feature
+time: step              # the time column (not used as a feature)
 amount: amount
-accounts: [nameOrig, nameDest] # not features; the first makes the groups of a group split
+accounts: [nameOrig, nameDest] # account ids (not features); a group split uses the first
 drop: [isFlaggedFraud]
-# personal: [name]      # columns that no prompt shows
+# personal: [name]      # columns to hide in prompts, reports and models
 narrative: ["{type} of {amount}."] # sentences for the narrative template
 question: Is the transaction fraudulent?
 label_words: ["0", "1"] # what the model answers, legitimate first
-# base_rate: 0.002      # the true fraud rate, if the file is a sample by class
+# base_rate: 0.002      # the true fraud rate, if the data was downsampled by class
 rewards: { caught: 10, passed: 1, false_alarm: -5, missed: -50 }
 split: { kind: time, test: 0.2, validation: 0.16 } # or stratified, or group
 
 other_columns: keep     # or drop, to use only those below
 columns:
   amount:
-    name: amount        # as prompts call it
+    name: amount        # the name that prompts use
     meaning: the money moved
     format: money       # or number, integer, text, time
 """
@@ -50,15 +52,6 @@ def _split_commas(words: Any) -> Any:
     return [word.strip() for word in words.split(",")] if isinstance(words, str) else words
 
 
-def _known_encoding(name: str) -> str:
-    try:
-        "".encode(name), b" ".decode(name, "ignore")
-    except LookupError:
-        raise ValueError("give an encoding that Python knows, such as cp1251") from None
-    return name
-
-
-TextEncoding = Annotated[str, AfterValidator(_known_encoding)]
 LabelWords = Annotated[tuple[str, str], BeforeValidator(_split_commas), AfterValidator(_two_words)]
 
 
@@ -111,7 +104,7 @@ class Column(Strict):
     derive: Derived | None = None
 
     def inputs(self, key: str) -> list[str]:
-        """The file's columns that it is made from."""
+        """The columns of the file that this feature is computed from."""
         return list(self.derive.of) if self.derive else [key]
 
 
@@ -129,8 +122,8 @@ class Rewards(Strict):
 
 
 class SplitRule(Strict):
-    kind: SplitKind = "stratified"  # unless it is given, "group" where accounts share their label
-    by: list[str] = Field(default_factory=list)  # the groups' columns, if not the first account
+    kind: SplitKind = "stratified"  # Unless given, it is "group" if accounts share labels.
+    by: list[str] = Field(default_factory=list)  # The group columns; by default the first account.
     test: float = Field(default=0.2, gt=0, lt=1)
     validation: float = Field(default=0.16, gt=0, lt=1)
     seed: int = Field(default=0, ge=0)
@@ -144,53 +137,35 @@ class SplitRule(Strict):
 
 
 class Segments(Strict):
-    """The category that `harness bandit` makes arms of."""
+    """The categorical column whose values are the arms of `harness bandit`."""
 
     category: str | None = None
     merge: dict[str, str] = Field(default_factory=dict)
 
 
-class Task(Strict):
+class Task(ColumnOptions, FileOptions):
+    """The keys of a task file: the column and file options, and those below."""
+
     name: str
     description: str = ""
     source: Source = Source()
     label: str
-    positive: str | None = None
-    time: str | None = None
-    time_unit: Literal["seconds", "hours", "days"] = "seconds"
-    skip_bad_times: bool = False
-    amount: str | None = None
-    accounts: list[str] = Field(default_factory=list)
-    history: bool | None = None  # whether the accounts' past gives features
-    scores: list[str] = Field(default_factory=list)
-    text: list[str] = Field(default_factory=list)
+    accounts: list[str] = Field(default_factory=list)  # The columns that --entity names.
+    scores: list[str] = Field(default_factory=list)  # Columns that hold other systems' scores.
     columns: dict[str, Column] = Field(default_factory=dict)
     other_columns: Literal["keep", "drop"] = "keep"
-    drop: list[str] = Field(default_factory=list)
-    personal: list[str] = Field(default_factory=list)
     narrative: list[str] = Field(default_factory=list)
     question: str = "Is the transaction fraudulent?"
     label_words: LabelWords = ("0", "1")
-    base_rate: float | None = Field(default=None, gt=0, lt=1)
     rewards: Rewards = Rewards()
     split: SplitRule = SplitRule()
     segments: Segments = Segments()
-    decimal: DecimalMark | None = None
-    dates: DateOrder | None = None
-    encoding: TextEncoding | None = None
-    sheet: str | None = None
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         inputs = [name for c in self.columns.values() if c.derive for name in c.derive.of]
-        if self.label in (
-            *self.columns,
-            *inputs,
-            *self.accounts,
-            *self.scores,
-            self.time,
-            self.amount,
-        ):
+        other_roles = (*self.accounts, *self.scores, self.time, self.amount)
+        if self.label in (*self.columns, *inputs, *other_roles):
             raise ValueError(f"the label '{self.label}' cannot also be a feature or feed one")
         if self.split.kind == "time" and not self.time:
             raise ValueError("a split by time needs a time column; name it with --time")
@@ -208,7 +183,7 @@ class Task(Strict):
         return self.other_columns == "keep" if self.history is None else self.history
 
     def sentences(self) -> list[list[str]]:
-        """The narrative's sentences, each as text and column keys in turn."""
+        """Split each sentence of the narrative into alternating text and column keys."""
         return [re.split(r"\{([^{}]+)\}", sentence) for sentence in self.narrative]
 
     def plain_name(self, key: str) -> str:
@@ -217,36 +192,35 @@ class Task(Strict):
 
 
 def plain_words(key: str) -> str:
-    """`emp.var.rate`, `capital-gains` and `TransactionID` as words."""
+    """Split names such as `emp.var.rate`, `capital-gains` and `TransactionID` into words."""
     joints = r"(?<=[a-z])(?=[A-Z][a-z]|ID$)|_+|(?<=[^\W\d])[-.](?=[^\W\d])"
     return re.sub(joints, " ", key).strip() or key
 
 
 def load_task(name: str, changes: dict[str, Any] | None = None) -> Task:
-    """A built-in task or a task file, with `changes` laid over it."""
+    """Load a built-in task or a task file, and apply `changes` to it."""
     path = TASKS.find(name)
-    return validate(Task, merged(_read_task(path, ()), changes or {}), str(path))
+    values = _merge(_read_task(path, ()), changes or {})
+    return validate(Task, values, str(path))
 
 
-def merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    """Keys are replaced, but most lists of columns add up, and some mappings merge."""
+def _merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """Values are replaced, except that lists of columns are joined and some mappings merged."""
     result = base | changes
     for key in base.keys() & changes.keys():
-        old, new = base[key], changes[key]
-        if (
-            key in ("drop", "personal", "scores", "text")
-            and isinstance(old, list)
-            and isinstance(new, list)
-        ):
-            result[key] = old + [name for name in new if name not in old]
-        elif key in ("split", "rewards") and isinstance(old, dict) and isinstance(new, dict):
-            result[key] = old | new
+        old = base[key]
+        new = changes[key]
+        if key in ("drop", "personal", "scores", "text") and old is not None:
+            result[key] = as_list(old) + [name for name in as_list(new) if name not in as_list(old)]
+        elif key in ("split", "rewards"):
+            result[key] = _merge_mappings(old, new)
         elif key == "columns" and isinstance(old, dict) and isinstance(new, dict):
-            result[key] = old | {name: _laid_over(old.get(name), own) for name, own in new.items()}
+            columns = {name: _merge_mappings(old.get(name), new[name]) for name in new}
+            result[key] = old | columns
     return result
 
 
-def _laid_over(old: Any, new: Any) -> Any:
+def _merge_mappings(old: Any, new: Any) -> Any:
     return old | new if isinstance(old, dict) and isinstance(new, dict) else new
 
 
@@ -262,5 +236,5 @@ def _read_task(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
     if parent := values.pop("extends", None):
         beside = path.parent / str(parent)
         parent_path = beside if beside.is_file() else TASKS.find(str(parent))
-        values = merged(_read_task(parent_path, (*children, path.resolve())), values)
+        values = _merge(_read_task(parent_path, (*children, path.resolve())), values)
     return values

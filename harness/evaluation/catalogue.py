@@ -1,6 +1,6 @@
 """Every metric by name."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -23,6 +23,13 @@ METRICS = (*_RANKING, *confusion.NAMES, *AT_BUDGET, "money_saved", *_OF_PROBABIL
 OPERATING_METRICS = {"budget": (*AT_BUDGET, "money_saved"), "review_cost": ("money_saved",)}
 LOWER_IS_BETTER = {"false_positive_rate", *_OF_PROBABILITIES}
 NEED_CALIBRATION = {*confusion.NAMES, "money_saved", *_OF_PROBABILITIES}
+
+
+def review_options_without_effect(metrics: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Yield each review option that none of these metrics depends on, with the reason."""
+    for name, users in OPERATING_METRICS.items():
+        if set(users).isdisjoint(metrics):
+            yield name, f"it is for --metric {' or '.join(users)}"
 
 
 def check_metrics(metrics: Sequence[str]) -> None:

@@ -1,40 +1,20 @@
 """A table's lines, each measured on its own test rows, and compared on those that two share."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
-from pydantic import Field, field_validator
 
-from harness.config.budget import Budget, BudgetOption
-from harness.evaluation.catalogue import COSTS, NEED_CALIBRATION, OPERATING_METRICS, Measurer, Terms
+from harness.config.results import ReviewOptions
+from harness.evaluation.catalogue import COSTS, NEED_CALIBRATION, Measurer, Terms
 from harness.evaluation.intervals import Estimate, over_seeds
 from harness.evaluation.paired import Difference, difference
 from harness.evaluation.result_rows import ResultRow, Sizes, StoredCell
 from harness.evaluation.sample import ByClass, Sample
-from harness.files import Strict
 from harness.methods.graph.links import SAMPLED
-from harness.methods.registry import uses_graph
 
 SEPARATOR = "; "
-
-
-class Operating(Strict):
-    budget: BudgetOption | None = None
-    review_cost: float | None = Field(default=None, ge=0)
-
-    @field_validator("budget")
-    @classmethod
-    def _some_reviews(cls, budget: Budget | None) -> Budget | None:
-        if budget and not budget.size:
-            raise ValueError("nothing can be measured without a review")
-        return budget
-
-    def unused(self, metrics: Sequence[str]) -> Iterator[tuple[str, str]]:
-        for name, users in OPERATING_METRICS.items():
-            if not set(users) & set(metrics):
-                yield name, f"it is for --metric {' or '.join(users)}"
 
 
 def basis_of(line: ResultRow) -> str:
@@ -58,7 +38,7 @@ def rows_words(sizes: Sizes) -> str:
 class Measured:
     line: ResultRow
     sizes: Sizes  # of the test rows that it is measured on
-    operating: Operating
+    operating: ReviewOptions
     _estimates: dict[str, Estimate] = field(default_factory=dict, init=False)
     _on_fewer: dict[Sizes, "Measured"] = field(default_factory=dict, init=False)
 
@@ -173,7 +153,7 @@ class Measured:
                 notes.append(f"takes one action for every row in {idle} of {seeds} seeds")
         elif (
             names["model"]
-            and ":" not in names["method"]  # a tree has few scores whatever it reads
+            and self.line.method.learner_reads_text  # a tree has few scores whatever it reads
             and (fewest := min(len(np.unique(own)) for own in scores)) < sum(self.sizes) / 2
         ):
             notes.append(
@@ -186,9 +166,9 @@ class Measured:
     def _cautions(self) -> Iterator[str]:
         """These follow the task's present terms, which may have changed since it was scored."""
         record, entry = self.line.test.record, self._cells[0].entry
-        if record.class_weights != (1, 1) and uses_graph(entry.method, entry.variant):
+        if record.class_weights != (1, 1) and self.line.method.uses_graph:
             yield SAMPLED
-        if entry.withheld is not None and not entry.method.startswith("column:"):
+        if entry.withheld is not None and not self.line.method.score_column:
             for key in record.scores:
                 if key not in entry.withheld and key in record.features:
                     yield f"'{key}' is one of its features"

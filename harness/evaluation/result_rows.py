@@ -15,6 +15,7 @@ from harness.engines.options import shown_variant
 from harness.errors import InputError, suggest
 from harness.evaluation.sample import ByClass
 from harness.evaluation.stored import Stored
+from harness.methods.registry import StoredMethod
 from harness.store.folder import Store
 from harness.store.records import NAMES, CellRecord, FitRecord, TaskRecord
 
@@ -71,6 +72,10 @@ class ResultRow:
     names: dict[str, Any]
     test: Test
     cells: dict[int, StoredCell] = field(default_factory=dict)  # by seed
+
+    @property
+    def method(self) -> StoredMethod:
+        return StoredMethod(self.names["method"], self.names["variant"])
 
     @cached_property
     def sizes(self) -> Sizes:

@@ -6,9 +6,10 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from harness.config.results import ReviewOptions
 from harness.errors import InputError
 from harness.evaluation.catalogue import METRICS, check_metrics
-from harness.evaluation.measured import Measured, Operating, basis_of, joined
+from harness.evaluation.measured import Measured, basis_of, joined
 from harness.evaluation.result_rows import ResultRow
 from harness.evaluation.verdicts import beside, beside_best, reference
 from harness.store.records import NAMES
@@ -17,7 +18,7 @@ SCORE_FIELDS = (*NAMES, "seed", "row", "label", "weight", "score", "decision", "
 
 
 def by_task(
-    lines: list[ResultRow], operating: Operating
+    lines: list[ResultRow], operating: ReviewOptions
 ) -> Iterator[tuple[str, str, list[Measured]]]:
     """Each task, a description of the most test rows that a line of it has, and its lines."""
     for task in dict.fromkeys(line.names["task"] for line in lines):
@@ -32,7 +33,7 @@ def summarise(
     lines: list[ResultRow],
     metrics: Sequence[str] = METRICS,
     against: str | None = None,
-    operating: Operating | None = None,
+    operating: ReviewOptions | None = None,
 ) -> pd.DataFrame:
     """A record for each line and metric. With `against`, of its difference from that method.
 
@@ -40,7 +41,7 @@ def summarise(
     """
     check_metrics(metrics)
     records, bases = {}, {}
-    for task, basis, own in by_task(lines, operating or Operating()):
+    for task, basis, own in by_task(lines, operating or ReviewOptions()):
         bases[task], others = basis, reference(own, against) if against else {}
         for shots in dict.fromkeys(one.line.names["shots"] for one in own):
             other = others.get(shots)

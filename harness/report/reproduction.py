@@ -8,15 +8,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from harness.config.experiment import Experiment
 from harness.evaluation.result_rows import read_result_rows, with_members
 from harness.evaluation.results import summarise
 from harness.evaluation.verdicts import named, title_of
-from harness.progress import say
+from harness.progress import logger
 from harness.prompts.cells import significant
 from harness.report.drawing import is_our_plot, plot_path
 from harness.report.formats import write_markdown
 from harness.report.layout import Grid, arrange, figure, shots_words
-from harness.running.experiment import Experiment
 from harness.running.plan import Plan
 from harness.store.disk import free_path, put
 from harness.studies.bandit.experiment import BanditResults
@@ -41,7 +41,7 @@ def beside_table(paper: Paper, plan: Plan, table: pd.DataFrame) -> Reproduction:
             for record in (at for at in named(records, words) if records[at]["metric"] == metric):
                 published[record] = figures.get(str(records[record]["shots"]), np.nan)
     table = table.assign(published=published)
-    departures = paper.departures(plan.bench.request, len(plan.bench.table.labels))
+    departures = paper.departures(plan.experiment, len(plan.dataset.table.labels))
     grids = [
         *_beside(paper, table),
         *arrange(table, (), ()),
@@ -51,7 +51,7 @@ def beside_table(paper: Paper, plan: Plan, table: pd.DataFrame) -> Reproduction:
     return Reproduction(table, departures, grids, plan.store.folder, table.attrs["failed"])
 
 
-def beside_bandit(paper: Paper, request: Experiment, results: BanditResults) -> Reproduction:
+def beside_bandit(paper: Paper, experiment: Experiment, results: BanditResults) -> Reproduction:
     published = paper.part.published
     table = results.summary.melt(["policy", "scale"], list(published), "metric")
     table["published"] = [
@@ -68,7 +68,7 @@ def beside_bandit(paper: Paper, request: Experiment, results: BanditResults) -> 
     grid = Grid(
         paper.about.citation, ["", "policy", "scale", "ours", "paper"], body, 3, [results.basis]
     )
-    departures = paper.departures(request, int(results.arms["rows"].sum()))
+    departures = paper.departures(experiment, int(results.arms["rows"].sum()))
     return Reproduction(table, departures, [grid, _listed(paper, departures)], results.out.parent)
 
 
@@ -90,7 +90,7 @@ def save_summary(found: Reproduction, paper: Paper, folder: Path) -> None:
             put(copy, plot.read_bytes())
             text.write(f"![{copy.stem}]({copy.name})\n\n")
     put(page, text.getvalue().rstrip().encode() + b"\n")
-    say(f"The summary is {page}.")
+    logger.info(f"The summary is {page}.")
 
 
 def _is_summary(path: Path) -> bool:
@@ -120,7 +120,7 @@ def _beside(paper: Paper, table: pd.DataFrame) -> Iterator[Grid]:
 def _members(paper: Paper, plan: Plan) -> Iterator[Grid]:
     """A paper may report a vote's figure, or the mean of its members' figures."""
     metric, body = paper.part.metrics[0], []
-    for line in read_result_rows([plan.store.folder], plan.entries):
+    for line in read_result_rows([plan.store.folder], plan.records):
         if len(lines := with_members([line])) > 1:
             vote, *members = summarise(lines, [metric])["value"]
             each = " ".join(f"{value:.3f}" for value in members)

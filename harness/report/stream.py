@@ -9,6 +9,7 @@ import pandas as pd
 
 from harness.evaluation.confusion import ON_PRECISION, ON_RATES, Confusion
 from harness.evaluation.sample import LARGEST_DROP
+from harness.methods.registry import StoredMethod
 from harness.report.layout import Grid
 from harness.studies.stream.experiment import Replayed
 
@@ -101,7 +102,7 @@ def arrange_stream(results: StreamResults) -> Iterator[Grid]:
     notes += [
         f"{line['policy']}, {line['mode']}: {line['note']}"
         for line in totals
-        if line["note"] and not line["policy"].startswith("pass-everything")
+        if line["note"] and not StoredMethod(line["policy"].split()[0]).is_baseline
     ]
     notes += [f"{name} failed: {reason}" for name, reason in results.failed.items()]
     yield Grid("The whole stream", [*_LINE, *METRICS, "reward over frozen"], body, 2, notes)

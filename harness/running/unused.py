@@ -1,68 +1,48 @@
-"""Refusing an option that would have no effect, since its user expects one."""
+"""Refusing an option that would have no effect, since whoever gave it expects one."""
 
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
+from harness.config.experiment import Experiment
+from harness.config.option import flag
 from harness.data.formats import kind_of_file
-from harness.data.task import Task
 from harness.errors import InputError
-from harness.methods.registry import STEPS
-from harness.methods.text.model import TextModel
-from harness.running.experiment import SHORT_FORMS, Experiment
-from harness.running.grid import steps_of
-
-Unused = Iterator[tuple[str, str]]  # an option's name, and why it has no effect
-
-ONE_PROCESS = ("jobs", "ray")
-ONE_CELL = (*ONE_PROCESS, "seeds", "test_rows")
+from harness.methods.configure import may_use_all_labels, options_without_effect
+from harness.running.tasks import resolve_task
 
 
-def flag(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
-
-
-def refuse(unused: Iterable[tuple[str, str]], given: Collection[str]) -> None:
-    for name, reason in unused:
+def refuse(without_effect: Iterable[tuple[str, str]], given: Collection[str]) -> None:
+    """`without_effect` pairs the name of an option with the reason that it has no effect."""
+    for name, reason in without_effect:
         if name in given:
             raise InputError(f"{flag(name)} has no effect: {reason}. Leave it out.")
 
 
 def refuse_unused(
-    request: Experiment,
-    methods: list[str],
-    never: Iterable[str] = (),
-    *,
-    shots_default_to_all: bool = True,
+    experiment: Experiment, methods: list[str] | None = None, also: Iterable[str] = ()
 ) -> None:
-    """`methods` are those that the command runs, and `never` the options that it does not have."""
-    values = request.model_dump(include=set(request.given) - {"data"}, exclude_none=True)
-    given = {name for name, value in values.items() if value not in ({}, [])}
-    refuse(((name, "this command does not use it") for name in never), given)
-    refuse(_by_methods(methods), given)
-    may_select = "select" in request.settings_for("llm")  # which can make k shots a cell at `all`
-    at_all = "all" in request.shots or (
-        shots_default_to_all and "shots" not in request.model_fields_set
-    )
-    if not at_all and not may_select:
-        refuse([("train_rows", "it bounds the rows of -k all")], given)
-    task, data = request.resolve_task()
-    refuse(_by_table(task, task.source.path if data is None else data), given)
+    """`methods` replaces the experiment's own, and `also` names more options that are not used."""
+    given = {name for name in experiment.given if not _is_empty(getattr(experiment, name))}
+    for name in (*experiment.unused, *also):
+        refuse([(name, "this command does not use it")], given)
+    refuse(options_without_effect(experiment.method if methods is None else methods), given)
+    if not may_use_all_labels(experiment):
+        refuse([("train_rows", "it limits the training rows of -k all")], given)
+    refuse(_without_effect_on_table(experiment), given)
 
 
-def _by_methods(methods: list[str]) -> Unused:
-    steps = {step for method in methods for step in steps_of(method)}
-    readers = [name for name, kind in STEPS.items() if issubclass(kind, TextModel)]
-    users = dict.fromkeys(("template", "engine"), readers)
-    for name in sorted(set().union(*SHORT_FORMS.values())):
-        users[name] = [step for step, names in SHORT_FORMS.items() if name in names]
-    for name, own in users.items():
-        if steps.isdisjoint(own):
-            yield name, f"no method that takes it is named ({', '.join(own)})"
+def _is_empty(value: object) -> bool:
+    return value is None or (isinstance(value, list | dict) and not value)
 
 
-def _by_table(task: Task, data: object) -> Unused:
+def _without_effect_on_table(experiment: Experiment) -> Iterator[tuple[str, str]]:
+    task = resolve_task(experiment)
     if not task.time:
-        for name in ("time_unit", "skip_bad_times", *(["history"] if task.history else [])):
-            yield name, "no time column is named with --time"
-    if isinstance(data, Path) and data.is_file() and kind_of_file(data) != "a workbook":
-        yield "sheet", f"{data.name} is no workbook"
+        reason = "no time column is named with --time"
+        yield "time_unit", reason
+        yield "skip_bad_times", reason
+        if task.history:
+            yield "history", reason
+    source = task.source.path if experiment.data is None else experiment.data
+    if isinstance(source, Path) and source.is_file() and kind_of_file(source) != "a workbook":
+        yield "sheet", f"{source.name} is not a workbook"

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from harness.config.budget import Budget
-from harness.progress import say
+from harness.progress import logger
 
 
 def within_budget(parts: Iterator[pd.DataFrame], budget: Budget) -> Iterator[pd.DataFrame]:
@@ -21,7 +21,7 @@ def within_budget(parts: Iterator[pd.DataFrame], budget: Budget) -> Iterator[pd.
         order = np.argsort(-np.concatenate(scores), kind="stable")
         count = int(budget.reviews(len(order)))
         if budget.size and len(order) and not count:
-            say(
+            logger.warning(
                 f"A budget of {budget} is less than one of these {len(order):,}, so no row is"
                 " flagged. Give a number of reviews, as in --budget 1."
             )

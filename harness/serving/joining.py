@@ -50,10 +50,11 @@ class Joiner:
         for data, span in zip(sources, spans, strict=True):
             self._check_gap(memory, span, data)
 
-        card, task, past = self.new_rows.card, self.new_rows.task, memory.past
+        task = self.new_rows.task
+        past = memory.past
         # A graph's history holds these features already.
         features = pd.DataFrame() if len(past.columns.columns) else past.features(task, ids)
-        history = past.history(task) if card.needs_history else None
+        history = past.history(task) if self.new_rows.saved.pipeline.needs_history else None
         return Joined(memory if self.remember else None, ids, features, history)
 
     def _read(self, reader: ColumnReader, memory: AccountHistory) -> tuple[EventLog, pd.DataFrame]:
@@ -65,7 +66,7 @@ class Joiner:
             self._check_date_order(reader, past, memory)
         if not self.remember:
             return past, bare
-        identifiers = [key for key in self.new_rows.card.identifiers if key in reader.frame]
+        identifiers = [key for key in self.new_rows.manifest.identifiers if key in reader.frame]
         details = pd.DataFrame(
             {f"id {key}": reader.accounts(key) for key in identifiers}, bare.index
         )
@@ -110,7 +111,7 @@ class Joiner:
     def _described(self, gap: Gap, place: str) -> str:
         task = self.new_rows.task
         length = gap.end - gap.start
-        if self.new_rows.card.clocks.get(str(task.time)) == "number":
+        if self.new_rows.manifest.clocks.get(str(task.time)) == "number":
             unit = SECONDS[task.time_unit]
             start, end = (f"{own / unit:,.15g}" for own in (gap.start, gap.end))
             later = f"{length / unit:,.6g} {task.time_unit}"

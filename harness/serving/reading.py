@@ -14,17 +14,22 @@ from harness.data.profile import respelled
 from harness.data.raw_table import RawTable
 from harness.data.table import Rows, read_features
 from harness.data.task import Task
+from harness.serving.folder import SavedModel
 from harness.serving.manifest import ModelManifest
 
 
 @dataclass
 class NewRows:
-    card: ModelManifest
+    saved: SavedModel
     task: Task  # the card's, with this call's options for the file
     notes: dict[str, None] = field(default_factory=dict)
     # A model with a past goes through the data twice, and a DataFrame is parsed only once.
     _frame: tuple[pd.DataFrame, ColumnReader] | None = None
     _features: tuple[ColumnReader, Rows] | None = None
+
+    @property
+    def manifest(self) -> ModelManifest:
+        return self.saved.manifest
 
     def readers(self, data: pd.DataFrame | Path, keep: list[str]) -> Iterator[ColumnReader]:
         """One for each part of the data."""
@@ -45,18 +50,18 @@ class NewRows:
     def features(self, reader: ColumnReader) -> Rows:
         """Apart from the accounts' past."""
         if self._features is None or self._features[0] is not reader:
-            rows = respelled(read_features(reader, self.task.columns), self.card.profiles)
-            self._features = reader, concealed(rows, self.card.concealed)
+            rows = respelled(read_features(reader, self.task.columns), self.manifest.profiles)
+            self._features = reader, concealed(rows, self.manifest.concealed)
         return self._features[1]
 
     def _reader(self, sheet: RawTable, habits: dict[str, Any]) -> ColumnReader:
-        return ColumnReader(sheet, self.task, habits, self.card.habits, dict(self.card.clocks))
+        return ColumnReader(
+            sheet, self.task, habits, self.manifest.habits, dict(self.manifest.clocks)
+        )
 
     def _needed_columns(self) -> list[str]:
         task = self.task
-        if task.scores:
-            return task.scores
         needed = [name for key, column in task.columns.items() for name in column.inputs(key)]
-        if self.card.has_past:
+        if self.saved.past is not None:
             needed += filter(None, [task.time, task.amount, *task.entities])
-        return needed
+        return needed + task.scores

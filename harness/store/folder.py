@@ -14,7 +14,15 @@ from harness.data.split import Subset
 from harness.data.table import RowIds
 from harness.errors import InputError
 from harness.store.disk import put, read_record, reading, replace
-from harness.store.records import FORMAT, CellRecord, FitRecord, Index, RunRecord, TaskRecord
+from harness.store.records import (
+    FORMAT,
+    OLDEST_FORMAT,
+    CellRecord,
+    FitRecord,
+    Index,
+    RunRecord,
+    TaskRecord,
+)
 
 _SCORE_TYPES = {
     "row": "int64",
@@ -35,6 +43,11 @@ class Store:
             raise InputError(f"{self.folder} holds no run. Name a folder that was given to --out.")
         way_out = "Restore it from a copy, or run again into another folder."
         content = read_record(path, ("tasks", "cells"), FORMAT, way_out)
+        if content["format"] < OLDEST_FORMAT:
+            raise InputError(
+                f"{self.folder} has format {content['format']}, from before the first release."
+                " Run its commands again into another folder."
+            )
         with reading(path, way_out):
             return Index.model_validate(content)
 

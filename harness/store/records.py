@@ -12,6 +12,7 @@ from harness.data.split import Count
 from harness.data.task import Rewards
 
 FORMAT = 4
+OLDEST_FORMAT = 3  # Earlier ones were never released.
 _NEARLY_FLAT = 1e-4
 Problem = Literal["failed", "not applicable"]
 NAMES = ("task", "method", "template", "model", "variant", "shots")  # of a line in a table
@@ -19,6 +20,14 @@ NAMES = ("task", "method", "template", "model", "variant", "shots")  # of a line
 
 def key_of(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def fold_key(key: str, fold: int, fold_count: int) -> str:
+    return key if fold_count == 1 else key_of(key, fold)
+
+
+def digest_of(*arrays: NDArray[Any]) -> str:
+    return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()
 
 
 class TaskRecord(BaseModel):

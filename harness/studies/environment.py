@@ -1,27 +1,28 @@
-"""A task's training rows as an environment, for a user's own agent."""
+"""A task's training rows as a Gymnasium environment, for a user's own agent."""
 
-from contextlib import closing, nullcontext
+from contextlib import nullcontext
 from typing import Any
 
-from harness.errors import InputError
-from harness.methods.features.scaling import FeatureScaler
-from harness.methods.policies.policy import transactions
+from harness.config.commands import EnvironmentOptions
+from harness.methods.configure import reward_settings
+from harness.methods.policies.policy import make_environment
+from harness.methods.runtime import Runtime
 from harness.running.dataset import Dataset
-from harness.running.experiment import Experiment
+from harness.running.folder import writing
 from harness.running.grid import only_cell
+from harness.running.job import make_job
+from harness.running.unused import refuse_unused
 
 
-def make_environment(request: Experiment, view: str, seed: int, batch: int | None) -> Any:
-    from harness.methods.policies.environment import BatchedFraudEnv, FraudEnv
-
-    if batch is not None and batch < 1:
-        raise InputError("A batch needs at least one row.")
-    cell, bench = only_cell(request, f"dqn:{view}", seed), Dataset(request, "single")
-    job = bench.job(cell)
-    assert job.views
-    # Only a slow view writes to the run's folder.
-    with bench.writing() if cell.engine else nullcontext(), closing(bench.engines):
-        training = job.views.fit(job.train, job.context)
-    cost = job.learner.settings.review_cost
-    rows = transactions(FeatureScaler.of(training.rows)(training.rows), training, cost, job.context)
-    return FraudEnv(rows) if batch is None else BatchedFraudEnv(rows, batch)
+def task_environment(options: EnvironmentOptions) -> Any:
+    """It is the environment that the method `dqn` would be trained in, with its true rewards."""
+    method = f"dqn:{options.view}"
+    refuse_unused(options, [method])
+    settings = options.set | reward_settings([method], options.review_cost)
+    cell = only_cell(options.model_copy(update={"set": settings}), method)
+    dataset = Dataset(options, "single")
+    # Only the view of a language model writes to the run folder.
+    with writing(dataset) if cell.method.reads_text else nullcontext(), Runtime() as runtime:
+        job = make_job(dataset, cell).with_runtime(runtime)
+        features = job.pipeline.fit_views(job.data, job.context)
+    return make_environment(features, options.review_cost, options.batch, job.context)

@@ -6,15 +6,16 @@ from typing import Any
 
 from pydantic import Field
 
+from harness.config.commands import ReproduceOptions
+from harness.config.experiment import Experiment, parse_experiment, parse_options
+from harness.config.studies import BanditSettings
 from harness.errors import InputError, suggest
 from harness.files import Library, Strict, read_yaml, validate
-from harness.running.experiment import Experiment, make_request
-from harness.studies.bandit.experiment import BanditSettings
 
 PAPERS = Library("paper", "tasks/papers", ".yaml")
 
 
-class Subset(Strict):
+class PaperPart(Strict):
     """One of a paper's data sets."""
 
     run: dict[str, Any] = Field(default_factory=dict)  # over the file's own keys
@@ -29,7 +30,7 @@ class Subset(Strict):
 class _About(Strict):
     citation: str
     departures: list[str] = Field(default_factory=list)
-    parts: dict[str, Subset] = Field(min_length=1)
+    parts: dict[str, PaperPart] = Field(min_length=1)
 
 
 @dataclass(frozen=True)
@@ -47,26 +48,27 @@ class Paper:
         return cls(path, about, part or next(iter(about.parts)))
 
     @property
-    def part(self) -> Subset:
+    def part(self) -> PaperPart:
         return self.about.parts[self.part_name]
 
-    def request(self, options: dict[str, Any]) -> Experiment:
+    def experiment(self, options: dict[str, Any]) -> ReproduceOptions:
         out = Path("runs", f"{self.path.stem}-{self.part_name}")
-        request = make_request(self.path, {"out": out} | options)
-        own = validate(Experiment, self.part.run, f"{self.path}, part {self.part_name}")
-        return request.model_copy(
+        experiment = parse_experiment(ReproduceOptions, self.path, {"out": out} | options)
+        own = parse_options(Experiment, self.part.run, f"{self.path}, part {self.part_name}")
+        return experiment.model_copy(
             update={key: getattr(own, key) for key in self.part.run if key not in options}
         )
 
-    def departures(self, request: Experiment, rows: int) -> list[str]:
+    def departures(self, experiment: Experiment, rows: int) -> list[str]:
         """The standing ones, and those of this run's data and options."""
         found = [*self.about.departures, *self.part.departures]
         if rows != self.part.rows:
             found.append(f"The table has {rows:,} rows, and the paper's has {self.part.rows:,}.")
         aside = {"data", "out", "paper", "engine", "url", "set", "jobs", "ray"}
+        aside |= {"part", "summary", "plugin"}
         ours, theirs = (
             own.model_dump(mode="json", exclude=aside) | own.set
-            for own in (request, self.request({}))
+            for own in (experiment, self.experiment({}))
         )
         for key in ours:
             if (now := _words(ours[key])) != (before := _words(theirs.get(key))):

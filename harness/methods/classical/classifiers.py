@@ -4,7 +4,7 @@ import warnings
 from abc import abstractmethod
 from collections.abc import Iterator
 from importlib import import_module
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from pydantic import Field
@@ -37,8 +37,9 @@ class MlpSettings(Strict):
 
 
 class Classifier(Learner):
-    apart = True
-    kept = ("observe", "model")
+    isolated = True
+    kept = ("scaler", "model")
+    saved_as: ClassVar = {"scaler": "observe"}
 
     def identity(self, task: Task) -> Any:
         return [super().identity(task), installed_version("scikit-learn")]
@@ -50,16 +51,16 @@ class Classifier(Learner):
         from sklearn.exceptions import ConvergenceWarning
         from threadpoolctl import threadpool_limits
 
-        self.observe, model = FeatureScaler.of(rows), self.untrained(len(rows), context.seed)
+        self.scaler, model = FeatureScaler.of(rows), self.untrained(len(rows), context.seed)
         # Threads move the last digits, training magnifies that, and workers have fewer threads.
         with (
             threadpool_limits(1),
             warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
         ):
-            self.model = model.fit(self.observe(rows), labels)
+            self.model = model.fit(self.scaler(rows), labels)
 
     def apply(self, rows: Rows, context: Context, member: int = 0) -> Iterator[Scores]:
-        yield in_blocks(rows, lambda block: self.log_odds(self.observe(block)))
+        yield in_blocks(rows, lambda block: self.log_odds(self.scaler(block)))
 
     @abstractmethod
     def untrained(self, rows: int, seed: int) -> Any: ...
@@ -92,10 +93,10 @@ class NaiveBayes(Classifier):
 class Knn(Classifier):
     Settings = KnnSettings
 
-    def most_training_rows(self) -> int:
+    def max_training_rows(self) -> int:
         return 20_000
 
-    def most_validation_rows(self) -> int:
+    def max_validation_rows(self) -> int:
         return 50_000
 
     def untrained(self, rows: int, seed: int) -> Any:
@@ -111,7 +112,7 @@ class Knn(Classifier):
 class Svm(Classifier):
     Settings = PenaltySettings
 
-    def most_training_rows(self) -> int:
+    def max_training_rows(self) -> int:
         return 100_000
 
     def untrained(self, rows: int, seed: int) -> Any:
@@ -130,7 +131,7 @@ class Svm(Classifier):
 class DecisionTree(Classifier):
     Settings = DecisionTreeSettings
 
-    def most_training_rows(self) -> int:
+    def max_training_rows(self) -> int:
         return 500_000
 
     def untrained(self, rows: int, seed: int) -> Any:
@@ -151,7 +152,7 @@ class DecisionTree(Classifier):
 class Mlp(Classifier):
     Settings = MlpSettings
 
-    def most_training_rows(self) -> int:
+    def max_training_rows(self) -> int:
         return 100_000
 
     def untrained(self, rows: int, seed: int) -> Any:

@@ -12,8 +12,11 @@ from harness.methods.step import Context, Learner, Scores
 class ColumnScore(Learner):
     """Its rows have that one column. Higher must mean more like fraud."""
 
+    takes_column = True
+    takes_views = False
     needs_labels = False
-    own_scale = True
+    can_refit = False
+    external_scale = True
     kept = ("lowest",)
 
     def uses_seed(self, shots: object) -> bool:

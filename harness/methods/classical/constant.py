@@ -10,6 +10,9 @@ from harness.methods.step import Context, Learner, Scores
 
 class PassEverything(Learner):
     decides = True
+    can_refit = False
+    is_baseline = True
+    kept = ()
 
     def fit(self, rows: Rows, labels: Labels, context: Context) -> None:
         """There is nothing to learn."""

@@ -51,7 +51,8 @@ class LightGbmSettings(BoostingSettings):
 
 
 class Trees(Learner):
-    apart = True
+    family = "trees"
+    isolated = True
     kept = ("model",)
     module: ClassVar[str]
     distribution: ClassVar[str]

@@ -52,12 +52,17 @@ class Gcn(Learner):
     Settings = GcnSettings
     settings: GcnSettings
     cross_fits = False
-    kept: ClassVar[tuple[str, ...]] = ("observe", "space")
+    uses_graph = True
+    kept: ClassVar[tuple[str, ...]] = ("scaler", "space")
+    saved_as: ClassVar = {"scaler": "observe"}
 
     def needs_history(self) -> bool:
         return True
 
-    def most_validation_rows(self) -> int:
+    def reads_row_order(self) -> bool:
+        return self.settings.edges != "none"
+
+    def max_validation_rows(self) -> int:
         return 50_000
 
     def check(self, task: Task) -> None:
@@ -72,7 +77,7 @@ class Gcn(Learner):
         from harness.methods.small_networks import threads_for
 
         settings, held = self.settings, context.validation
-        self.observe, self.space = (
+        self.scaler, self.space = (
             FeatureScaler.of(rows),
             SimilaritySpace.of(context.unlabelled, settings),
         )
@@ -121,7 +126,7 @@ class Gcn(Learner):
 
         torch.manual_seed(context.seed)
         settings, relations = self.settings, Graph.of(context, self.space, self.settings).relations
-        width, plain = sum(self.observe.widths), settings.layer == "plain"
+        width, plain = sum(self.scaler.widths), settings.layer == "plain"
         return GraphNetwork(
             width,
             settings.hidden,
@@ -135,16 +140,16 @@ class Gcn(Learner):
         """Other rows go through the views when they first turn up as neighbours."""
         from harness.methods.graph.network import Nodes
 
-        history, see = context.history, context.see
+        history, see = context.history, context.transform
         assert history and see
         # Pages of this that no row is written to take no memory.
-        table = np.empty((len(history.rows), sum(self.observe.widths)), np.float32)
+        table = np.empty((len(history.rows), sum(self.scaler.widths)), np.float32)
         known = np.zeros(len(table), bool)
-        table[given.index], known[given.index] = self.observe(given), True
+        table[given.index], known[given.index] = self.scaler(given), True
 
         def features(ids: RowIds) -> Matrix:
             if len(new := np.sort(ids[~known[ids]])):
-                table[new], known[new] = self.observe(see(history.rows.iloc[new])), True
+                table[new], known[new] = self.scaler(see(history.rows.iloc[new])), True
             return table.take(ids, 0)
 
         return Nodes(Graph.of(context, self.space, self.settings).relations, features, *table.shape)

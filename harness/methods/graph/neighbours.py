@@ -17,9 +17,13 @@ _ROWS_AT_ONCE = 65_536
 class NeighbourAggregates(View):
     Settings = LinkSettings
     settings: LinkSettings
+    uses_graph = True
     kept = ("space", "columns")
 
     def needs_history(self) -> bool:
+        return True
+
+    def reads_row_order(self) -> bool:
         return True
 
     def check(self, task: Task) -> None:

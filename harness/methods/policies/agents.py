@@ -74,7 +74,7 @@ class Agent(RowPolicy):
     def _learn(self, steps: int, coach: Any = None) -> None:
         from harness.methods.small_networks import threads_for
 
-        with threads_for(sum(self.observe.widths)):
+        with threads_for(sum(self.scaler.widths)):
             self.agent.learn(steps, coach, log_interval=None)
 
     def save(self, context: Context) -> State:
@@ -86,7 +86,7 @@ class Agent(RowPolicy):
         from harness.methods.small_networks import load_arrays
 
         super().load(state, context)
-        blank = np.zeros((2, sum(self.observe.widths)), np.float32)
+        blank = np.zeros((2, sum(self.scaler.widths)), np.float32)
         self._make(Transactions(blank, np.eye(2), np.full(2, 0.5)), context.seed)
         load_arrays(self.agent.policy, state["weights"])
 
@@ -95,7 +95,7 @@ class Agent(RowPolicy):
         from harness.methods.small_networks import threads_for
 
         stock, environment = self.settings.preset == "paper", self._environment(rows, ease_in)
-        with threads_for(sum(self.observe.widths)):  # first weights differ with the threads
+        with threads_for(sum(self.scaler.widths)):  # first weights differ with the threads
             self.agent = make_agent(self.algorithm, stock, environment, seed, **self._options())
 
     def preference(self, features: Matrix) -> Floats:
@@ -119,7 +119,7 @@ class Agent(RowPolicy):
         network: dict[str, Any] = {"net_arch": [settings.hidden or 64] * 2}
         if settings.preset == "tuned":
             # Adam moves every weight equally far, so a wide input needs smaller steps.
-            peak = settings.learning_rate or min(0.02, 0.07 / sum(self.observe.widths) ** 0.5)
+            peak = settings.learning_rate or min(0.02, 0.07 / sum(self.scaler.widths) ** 0.5)
             # An action never changes which transaction comes next, so later rewards are only noise.
             options = self.tuned | {"gamma": 0.0, "learning_rate": lambda left: peak * max(left, 0)}
             network |= {"activation_fn": torch.nn.ReLU, "optimizer_kwargs": {"fused": True}}
@@ -129,7 +129,7 @@ class Agent(RowPolicy):
             options["gamma"] = settings.gamma
         if settings.fusion == "late":
             network["features_extractor_class"] = LateFusion
-            network["features_extractor_kwargs"] = {"widths": self.observe.widths}
+            network["features_extractor_kwargs"] = {"widths": self.scaler.widths}
         return options | {"policy_kwargs": network}
 
 

@@ -73,7 +73,7 @@ class Bandit(RowPolicy):
         from harness.methods.policies import linear_bandits
 
         self.bandit: Any = getattr(linear_bandits, self.algorithm)(
-            sum(self.observe.widths) + 1,
+            sum(self.scaler.widths) + 1,
             self.settings.penalty,
             getattr(self.settings, self.exploration),
             seed,
@@ -83,7 +83,7 @@ class Bandit(RowPolicy):
         return np.asarray(self.bandit.preference(_with_intercept(features)))
 
     def explore(self, rows: Any, context: Context) -> Floats:
-        return np.asarray(self.bandit.explore(_with_intercept(self.observe(rows))))
+        return np.asarray(self.bandit.explore(_with_intercept(self.scaler(rows))))
 
 
 class LinUcb(Bandit):

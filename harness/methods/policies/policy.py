@@ -40,8 +40,23 @@ def transactions(
     return Transactions(features, payoffs, at_rate(part.labels, context.base_rate))
 
 
+def make_environment(
+    features: LabelledRows, review_cost: float | None, batch: int | None, context: Context
+) -> Any:
+    """A Gymnasium environment on these rows, or with `batch` a Stable-Baselines3 VecEnv."""
+    from harness.methods.policies.environment import BatchedFraudEnv, FraudEnv
+
+    observations = FeatureScaler.of(features.rows)(features.rows)
+    rows = transactions(observations, features, review_cost, context)
+    return FraudEnv(rows) if batch is None else BatchedFraudEnv(rows, batch)
+
+
 class Policy(Learner):
     decides = True
+    learns_from_rewards = True
+
+    def needs_amounts(self) -> bool:
+        return self.settings.review_cost is not None
 
     def identity(self, task: Task) -> Any:
         return [super().identity(task), task.base_rate, task.rewards.model_dump()]
@@ -57,20 +72,21 @@ class Policy(Learner):
 class RowPolicy(Policy):
     """One model, whose state is one row's scaled columns."""
 
-    kept: ClassVar[tuple[str, ...]] = ("observe",)
+    kept: ClassVar[tuple[str, ...]] = ("scaler",)
+    saved_as: ClassVar = {"scaler": "observe"}
 
     def fit(self, rows: Rows, labels: Labels, context: Context) -> None:
-        self.observe = FeatureScaler.of(rows)
+        self.scaler = FeatureScaler.of(rows)
         self.train(self.transactions(LabelledRows(rows, labels), context), labels, context)
 
     def apply(self, rows: Rows, context: Context, member: int = 0) -> Iterator[Scores]:
-        yield in_blocks(rows, lambda block: self.preference(self.observe(block)))
+        yield in_blocks(rows, lambda block: self.preference(self.scaler(block)))
 
     def explore(self, rows: Rows, context: Context) -> Floats:
-        return self.preference(self.observe(rows))
+        return self.preference(self.scaler(rows))
 
     def transactions(self, part: LabelledRows, context: Context) -> Transactions:
-        return transactions(self.observe(part.rows), part, self.settings.review_cost, context)
+        return transactions(self.scaler(part.rows), part, self.settings.review_cost, context)
 
     @abstractmethod
     def train(self, rows: Transactions, labels: Labels, context: Context) -> None: ...

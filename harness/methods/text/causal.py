@@ -1,18 +1,21 @@
 """A reader whose score is a causal language model's log-odds of the fraud label."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from harness.config.choices import DEFAULT_LLM
 from harness.data.table import Labels, Positions, Rows
 from harness.data.task import LabelWords
 from harness.engines.base import Engine, Prompt
 from harness.engines.models import load_tokenizer
 from harness.methods.step import Context, LabelledRows
 from harness.methods.text.model import Size, TextModel, TextModelSettings
+from harness.progress import logger
 from harness.prompts.prompter import Prompter, Style
 from harness.prompts.tokens import Tokens
 from harness.store.cache import Outputs
@@ -20,7 +23,7 @@ from harness.store.state import State
 
 
 class CausalSettings(TextModelSettings):
-    model: str = "HuggingFaceTB/SmolLM2-360M-Instruct"
+    model: str = DEFAULT_LLM
     style: Style = "plain"
     labels: LabelWords | None = None
 
@@ -28,7 +31,7 @@ class CausalSettings(TextModelSettings):
 class CausalModel(TextModel):
     shares_prefix = True
 
-    def most_validation_rows(self) -> int:
+    def max_validation_rows(self) -> int:
         return 128
 
     def prepare(self, rows: Rows, labels: Labels, context: Context) -> None:
@@ -67,6 +70,36 @@ class CausalModel(TextModel):
 
     @abstractmethod
     def _engine(self, context: Context) -> Engine: ...
+
+    def example_text(self, row: Rows, redact: Callable[[list[int]], Rows]) -> str:
+        used = self.prompter(row, 0)
+        shots = self._training.take(self._training.rows.index.get_indexer(pd.Index(used.shot_rows)))
+        shown = redact(row.index.tolist())
+        prompter = Prompter(used.wording, used.tokens, redact(used.shot_rows), shots.labels, shown)
+        return prompter.text(shown)
+
+    def describe_prompts(self, row: Rows) -> list[dict[str, Any]]:
+        row_id = int(row.index[0])
+        records = []
+        for member in range(self.members):
+            prompter = self.prompter(row, member)
+            (prompt,) = prompter.prompts(row)
+            if row_id in prompter.shot_rows:
+                logger.warning(f"Row {row_id} is one of its own shots, so no run would score it.")
+            if not self.fits(prompt.positions):
+                logger.warning(
+                    f"Row {row_id} needs {prompt.positions:,} tokens, more than the model holds."
+                )
+            records.append(
+                {
+                    "row": row_id,
+                    "prompt": prompter.text(row),
+                    "token_ids": list(prompt.ids),
+                    "label_ids": [list(label) for label in prompt.labels],
+                    "shot_rows": prompter.shot_rows,
+                }
+            )
+        return records
 
     def checked_prompts(self, rows: Rows, member: int = 0) -> list[Prompt]:
         prompts = self.prompts(rows, member)

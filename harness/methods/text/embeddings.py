@@ -16,13 +16,14 @@ class Embedding(TextView):
         return self.apply(self._teach(LabelledRows(rows, labels), context), context)
 
     def apply(self, rows: Rows, context: Context) -> Rows:
-        return gathered(rows, self.reader.embed(rows, context))
+        return gathered(rows, self.model.embed(rows, context))
 
 
 class LlmEmbedding(Embedding):
     """The last hidden state where the answer would come, in a prompt without shots."""
 
     source = "llm"
+    uses_labels = False
     fixed: ClassVar[dict[str, Any]] = {
         "backend": "transformers",
         "select": "random",
@@ -39,7 +40,9 @@ class LlmEmbedding(Embedding):
             )
         return super().adapt(settings)
 
-    def lesson(self, training: LabelledRows, context: Context) -> tuple[LabelledRows, Context]:
+    def model_training_rows(
+        self, training: LabelledRows, context: Context
+    ) -> tuple[LabelledRows, Context]:
         return training.take(np.arange(0)), replace(context, validation=None)
 
 
@@ -48,10 +51,12 @@ class EncoderEmbedding(Embedding):
 
     source = "encoder"
 
-    def most_training_rows(self) -> int | None:
-        return 2 * (self.reader.most_training_rows() or 0)
+    def max_training_rows(self) -> int | None:
+        return 2 * (self.model.max_training_rows() or 0)
 
-    def lesson(self, training: LabelledRows, context: Context) -> tuple[LabelledRows, Context]:
+    def model_training_rows(
+        self, training: LabelledRows, context: Context
+    ) -> tuple[LabelledRows, Context]:
         classes = [np.flatnonzero(training.labels == label) for label in (0, 1)]
         if min(map(len, classes)) < 2:
             raise CellError(

@@ -1,15 +1,17 @@
 """A BERT-like model, fine-tuned on each row's text."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, Literal
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 import pandas as pd
 from pydantic import Field, PositiveInt
 
+from harness.config.choices import DEFAULT_ENCODER
 from harness.data.table import Positions, Rows
 from harness.engines.base import Ids
 from harness.engines.models import encoder_length, load_encoder, load_tokenizer
+from harness.errors import InputError
 from harness.methods.step import Context
 from harness.methods.text.fine_tuned import FineTunedModel
 from harness.methods.text.model import Size, TextModelSettings
@@ -24,7 +26,7 @@ OTHER_TEXT = "(other text)"
 
 
 class EncoderSettings(TextModelSettings, Schedule):
-    model: str = "distilbert/distilbert-base-uncased"
+    model: str = DEFAULT_ENCODER
     pooling: Literal["attention", "cls", "mean"] = "attention"
     tuned_layers: PositiveInt | Literal["all"] = 3
     dropout: float = Field(default=0.0, ge=0, lt=1)
@@ -35,13 +37,15 @@ class Encoder(FineTunedModel):
     cache_name = "Encoder"
     Settings = EncoderSettings
     token_effort = 0.2
+    family = "encoder"
+    shortcuts: ClassVar = {"encoder": "model", "dtype": "dtype", "columns": "columns"}
     templates = ("narrative",)
     settings: EncoderSettings
 
-    def most_training_rows(self) -> int:
+    def max_training_rows(self) -> int:
         return self.rows_to_afford(3000)
 
-    def most_validation_rows(self) -> int:
+    def max_validation_rows(self) -> int:
         return self.rows_to_afford(1000)
 
     def _open(self, keys: list[str], training: Any, context: Context) -> None:
@@ -66,6 +70,19 @@ class Encoder(FineTunedModel):
         blocks = (rows.iloc[start : start + 1024] for start in range(0, len(rows), 1024))
         lengths = [len(ids) for block in blocks for ids in self.token_ids(block)]
         return Size(sum(lengths), 0, sum(lengths), max(lengths))
+
+    def example_text(self, row: Rows, redact: Callable[[list[int]], Rows]) -> str:
+        return self.texts(redact(row.index.tolist()))[0]
+
+    def check_explainable(self) -> None:
+        if self.settings.pooling != "attention":
+            raise InputError("Only attention pooling learns weights. Leave out encoder.pooling.")
+
+    def stored_column_weights(self, row: Rows, context: Context) -> pd.DataFrame | None:
+        is_stored = context.cache.slot(self.key, "weights.safetensors").exists()
+        if is_stored and self.settings.pooling == "attention":
+            return self.column_weights(row, context)
+        return None
 
     def column_weights(self, row: Rows, context: Context) -> pd.DataFrame:
         """One row's pooling weights, summed over the tokens of each column's name and value."""

@@ -29,6 +29,7 @@ class Record(BaseModel):
 
 
 class FineTunedModel(TextModel):
+    fine_tunes = True
     _scorer: Any
 
     def prepare(self, rows: Rows, labels: Labels, context: Context) -> None:

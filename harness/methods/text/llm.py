@@ -1,12 +1,12 @@
 """A causal language model that reads labelled examples and then the row in question."""
 
 from itertools import chain
-from typing import Any, Literal
+from typing import Any, ClassVar
 
 import numpy as np
 from pydantic import Field
 
-from harness.config.choices import Backend
+from harness.config.choices import Backend, Overflow, ShotSelection
 from harness.data.split import Count, Subset
 from harness.data.table import Labels, Positions, Rows
 from harness.engines.backends import EngineSpec, choose_engine
@@ -21,8 +21,8 @@ from harness.store.state import State
 class LlmSettings(CausalSettings):
     backend: Backend = "auto"
     url: str | None = None
-    overflow: Literal["refuse", "windows"] = "refuse"
-    select: Literal["random", "nearest"] = "random"
+    overflow: Overflow = "refuse"
+    select: ShotSelection = "random"
     # Shots in a prompt, where a cell may use all labels.
     examples: int = Field(default=16, ge=2, multiple_of=2)
 
@@ -30,6 +30,10 @@ class LlmSettings(CausalSettings):
 class PromptedLlm(CausalModel):
     cache_name = "PromptedLlm"
     Settings = LlmSettings
+    family = "llm"
+    shortcuts: ClassVar = {
+        name: name for name in ("model", "backend", "dtype", "url", "overflow", "select", "columns")
+    }
     needs_labels = False
     templates = ("list", "text", "markdown")
     settings: LlmSettings
@@ -39,6 +43,13 @@ class PromptedLlm(CausalModel):
         return choose_engine(
             settings.model, settings.backend, settings.dtype, settings.url, options
         )
+
+    @classmethod
+    def adapt_to_shots(cls, settings: LlmSettings, shots: Count) -> tuple[LlmSettings, Count]:
+        """Searching the training rows by class uses every label, however few are shown."""
+        if settings.select == "nearest" and shots not in (0, "all"):
+            return settings.model_copy(update={"examples": shots}), "all"
+        return settings, shots
 
     def uses_seed(self, shots: Count) -> bool:
         draws_shots = shots != 0 and self.settings.select == "random"

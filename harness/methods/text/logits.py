@@ -20,7 +20,9 @@ class Logits(TextView):
 
     folds: ClassVar[int]
 
-    def lesson(self, training: LabelledRows, context: Context) -> tuple[LabelledRows, Context]:
+    def model_training_rows(
+        self, training: LabelledRows, context: Context
+    ) -> tuple[LabelledRows, Context]:
         return training, context
 
     def fit(self, rows: Rows, labels: Labels, context: Context) -> Rows:
@@ -30,15 +32,15 @@ class Logits(TextView):
         parts = []
         # Leaving out one row at a time would leak its label through the class balance.
         for held in balanced_windows(labels, folds):
-            reader = self.new_reader()
-            reader.fit(*training.take(np.delete(np.arange(len(rows)), held)), context)
-            parts.append(_log_odds(reader, rows.iloc[held], context))
-            reader.forget(context)
+            model = self.new_model()
+            model.fit(*training.take(np.delete(np.arange(len(rows)), held)), context)
+            parts.append(_log_odds(model, rows.iloc[held], context))
+            model.forget(context)
         self._teach(training, context)
         return pd.concat(parts).loc[rows.index]
 
     def apply(self, rows: Rows, context: Context) -> Rows:
-        return _log_odds(self.reader, rows, context)
+        return _log_odds(self.model, rows, context)
 
 
 class EncoderLogits(Logits):
@@ -50,18 +52,20 @@ class LlmLogits(Logits):
 
     source, folds = "llm", 4
     fixed: ClassVar[dict[str, Any]] = {"select": "random"}
-    reader: PromptedLlm
+    model: PromptedLlm
 
-    def lesson(self, training: LabelledRows, context: Context) -> tuple[LabelledRows, Context]:
+    def model_training_rows(
+        self, training: LabelledRows, context: Context
+    ) -> tuple[LabelledRows, Context]:
         if not context.validation:
             return training, context
         training = training.take(np.argsort(training.rows.index.to_numpy()))
-        if np.bincount(training.labels).min() <= self.reader.settings.examples // 2:
+        if np.bincount(training.labels).min() <= self.model.settings.examples // 2:
             raise CellError(
                 "The prompt's shots would take every training row of one class. Raise"
                 " --train-rows, or lower llm.examples."
             )
-        shots = self.reader.examples_among(training.labels, context.seed)
+        shots = self.model.examples_among(training.labels, context.seed)
         return training.take(shots), replace(context, validation=None)
 
     def fit(self, rows: Rows, labels: Labels, context: Context) -> Rows:
@@ -72,6 +76,6 @@ class LlmLogits(Logits):
         return self.apply(others, context)
 
 
-def _log_odds(reader: TextModel, rows: Rows, context: Context) -> Rows:
-    members = [gathered(rows, reader.apply(rows, context, at)) for at in range(reader.members)]
+def _log_odds(model: TextModel, rows: Rows, context: Context) -> Rows:
+    members = [gathered(rows, model.apply(rows, context, at)) for at in range(model.members)]
     return pd.DataFrame(np.mean(members, axis=0), rows.index)

@@ -1,7 +1,7 @@
 """The causal language model, tuned on the labelled rows in place of reading them as examples."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from pydantic import Field
@@ -32,10 +32,11 @@ class LoraSettings(CausalSettings, Schedule):
 class LoraLlm(FineTunedModel, CausalModel):
     cache_name = "LoraLlm"
     Settings = LoraSettings
+    shortcuts: ClassVar = {"model": "model", "dtype": "dtype", "columns": "columns"}
     templates = ("list",)
     settings: LoraSettings
 
-    def most_training_rows(self) -> int:
+    def max_training_rows(self) -> int:
         return self.rows_to_afford(256)
 
     def prepare(self, rows: Rows, labels: Labels, context: Context) -> None:

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal
 from uuid import uuid4
 
 import numpy as np
+import pandas as pd
 from pydantic import Field
 
 from harness.config.choices import Dtype
@@ -50,6 +51,10 @@ class TextModel(Learner):
     """What a reader makes of a row is stored, so its own cell and its views compute it once."""
 
     slow = True
+    reads_text = True
+    takes_views = False
+    can_refit = False
+    fine_tunes: ClassVar[bool] = False
     templates: ClassVar[tuple[str, ...]]  # unless a run names others
     token_effort: ClassVar[float] = 1  # rough, and used only for the time left
     tuning_passes = (
@@ -130,6 +135,18 @@ class TextModel(Learner):
     def check_template(self, rows: Rows) -> None:
         """Raise now what the template would raise on a missing value or a zero in these rows."""
         self._wording.check(rows)
+
+    @abstractmethod
+    def example_text(self, row: Rows, redact: Callable[[list[int]], Rows]) -> str:
+        """The text that it reads for this row, with every row's values taken from `redact`."""
+
+    def describe_prompts(self, row: Rows) -> list[dict[str, Any]]:
+        """The text and token ids of each prompt that it makes for this row."""
+        raise NotImplementedError
+
+    def stored_column_weights(self, row: Rows, context: Context) -> pd.DataFrame | None:
+        """Its `column_weights`, if it has such weights and needs no training to give them."""
+        return None
 
     def fits(self, needed: int) -> bool:
         return not self._limit or needed <= self._limit

@@ -17,12 +17,13 @@ from harness.store.state import State
 
 class TextView(View):
     slow = True
+    reads_text = True
     source: ClassVar[str]  # the learner whose settings and model it takes
     fixed: ClassVar[dict[str, Any]] = {}  # that learner's settings which it cannot follow
 
-    def __init__(self, new_reader: Callable[[], TextModel]) -> None:
+    def __init__(self, new_model: Callable[[], TextModel]) -> None:
         super().__init__()
-        self.new_reader, self.reader = new_reader, new_reader()
+        self.new_model, self.model = new_model, new_model()
 
     @classmethod
     def adapt(cls, settings: Any) -> Any:
@@ -30,29 +31,31 @@ class TextView(View):
         return settings.model_copy(update=cls.fixed)
 
     def identity(self, task: Task) -> Any:
-        return [self.reader.version, self.reader.identity(task)]
+        return [self.model.version, self.model.identity(task)]
 
     def save(self, context: Context) -> State:
-        return self.reader.save(context)
+        return self.model.save(context)
 
     def load(self, state: State, context: Context) -> None:
-        self.reader.load(state, context)
+        self.model.load(state, context)
 
-    def most_training_rows(self) -> int | None:
-        return self.reader.most_training_rows() or self.reader.rows_to_afford(1000)
+    def max_training_rows(self) -> int | None:
+        return self.model.max_training_rows() or self.model.rows_to_afford(1000)
 
-    def most_validation_rows(self) -> int | None:
-        return self.reader.most_validation_rows()
+    def max_validation_rows(self) -> int | None:
+        return self.model.max_validation_rows()
 
     @abstractmethod
-    def lesson(self, training: LabelledRows, context: Context) -> tuple[LabelledRows, Context]:
+    def model_training_rows(
+        self, training: LabelledRows, context: Context
+    ) -> tuple[LabelledRows, Context]:
         """What the reader of new rows learns from."""
 
     def _teach(self, training: LabelledRows, context: Context) -> Rows:
         """Returns the training rows whose labels the reader has not seen."""
-        taught, own_context = self.lesson(training, context)
-        self.reader.fit(*taught, own_context)
-        self.notes += self.reader.notes
+        taught, own_context = self.model_training_rows(training, context)
+        self.model.fit(*taught, own_context)
+        self.notes += self.model.notes
         return training.rows.drop(taught.rows.index)
 
 

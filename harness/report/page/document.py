@@ -10,14 +10,15 @@ import jinja2
 import pandas as pd
 import yaml
 
+from harness.config.results import ReviewOptions
 from harness.engines.options import recordable
 from harness.errors import HarnessError
 from harness.evaluation.confusion import Confusion
-from harness.evaluation.measured import Measured, Operating
+from harness.evaluation.measured import Measured
 from harness.evaluation.result_rows import ResultRow, read_result_rows
 from harness.evaluation.results import by_task, summarise
 from harness.evaluation.verdicts import ranks_across_tasks
-from harness.progress import say
+from harness.progress import logger
 from harness.prompts.cells import significant
 from harness.report.drawing import Palette, save
 from harness.report.layout import Grid, arrange, arrange_ranks
@@ -40,7 +41,7 @@ def page_path(folder: Path) -> Path:
     return free_path(folder / "report.html", lambda path: bool(_OUR_HEAD.search(path.read_bytes())))
 
 
-def write_page(folder: Path, data: Any, operating: Operating, *, rows: bool = True) -> Path:
+def write_page(folder: Path, data: Any, operating: ReviewOptions, *, rows: bool = True) -> Path:
     page = _Page(folder)
     experiments = [name for name in ("bandit", "stream") if holds_results(folder / name)]
     content: dict[str, Any] = {"tasks": [], "ranks": [], "runs": [], "rows": rows}
@@ -56,7 +57,9 @@ def write_page(folder: Path, data: Any, operating: Operating, *, rows: bool = Tr
     path = page_path(folder)
     put(path, text.encode(errors="backslashreplace"))
     if path.name != "report.html":
-        say(f"{folder / 'report.html'} was not written by tabular-harness, and is left as it is.")
+        logger.warning(
+            f"{folder / 'report.html'} was not written by tabular-harness, and is left as it is."
+        )
     return path
 
 
@@ -78,7 +81,7 @@ class _Page:
         else:
             self._exhibits = exhibits
 
-    def results(self, operating: Operating) -> dict[str, Any]:
+    def results(self, operating: ReviewOptions) -> dict[str, Any]:
         lines = read_result_rows([self.folder])
         _withhold_failures(lines)
         records = summarise(lines, operating=operating)
@@ -162,9 +165,11 @@ def _coarseness(measured: Measured) -> str:
     return significant(_PER * (1 - test.rate) / rows, 2) if test.record.is_sampled(rows) else ""
 
 
-def _without_credentials(request: dict[str, Any]) -> dict[str, Any]:
+def _without_credentials(experiment: dict[str, Any]) -> dict[str, Any]:
     """A folder of format 3 can hold some."""
-    return request | ({"engine": recordable(request["engine"])} if "engine" in request else {})
+    return experiment | (
+        {"engine": recordable(experiment["engine"])} if "engine" in experiment else {}
+    )
 
 
 def _again(store: Store) -> dict[str, Any]:

@@ -8,8 +8,6 @@ import pandas as pd
 
 from harness.evaluation.measured import Measured
 from harness.evaluation.verdicts import title_of
-from harness.methods.registry import LEARNERS
-from harness.methods.text.model import TextModel
 from harness.prompts.cells import describe_columns, to_rows
 from harness.report.layout import Grid, shots_order, shots_words
 from harness.report.page.redaction import Redaction
@@ -30,8 +28,8 @@ def examples(
     """Of one task. Every value in them has passed through one `Redaction`."""
     if not leading:
         return {}
-    bench = exhibits.bench(_first_entry(leading[0]))
-    redaction = Redaction(bench, declared) if bench else None
+    dataset = exhibits.dataset(_first_entry(leading[0]))
+    redaction = Redaction(dataset, declared) if dataset else None
     mistakes = [_mistakes(line, exhibits, redaction) for line in _worth_a_look(leading, lines)]
     if not redaction:
         return {"mistakes": mistakes}
@@ -49,9 +47,9 @@ def _prompts(
     """For each template, with the fewest shots that it has beyond none."""
     chosen: dict[tuple[str, str], Measured] = {}
     for measured in sorted(lines, key=lambda one: _shots(one) or np.inf):
-        method = measured.line.names["method"]
-        if measured.finished and issubclass(LEARNERS.get(method, object), TextModel):
-            chosen.setdefault((method, measured.line.names["template"]), measured)
+        method = measured.line.method
+        if measured.finished and method.learner_reads_text:
+            chosen.setdefault((method.name, measured.line.names["template"]), measured)
     for measured in chosen.values():
         entry = _first_entry(measured)
         if found := exhibits.prompt(entry, redaction.rows):
@@ -66,7 +64,7 @@ def _shots(measured: Measured) -> float:
 def _worth_a_look(leading: list[Measured], lines: list[Measured]) -> list[Measured]:
     """The line with the highest ROC-AUC, and the encoder, which can say where it looked."""
     first = max(leading, key=lambda one: one.estimate("roc_auc").value or 0)
-    encoders = [one for one in lines if one.finished and one.line.names["method"] == "encoder"]
+    encoders = [one for one in lines if one.finished and one.line.method.family == "encoder"]
     return [first, *(one for one in sorted(encoders, key=_shots)[-1:] if one is not first)]
 
 
@@ -86,9 +84,9 @@ def _mistakes(measured: Measured, exhibits: ExampleSource, redaction: Redaction 
     }
     if redaction is None:
         return _grid(title, pd.DataFrame(columns))
-    if cell.entry.method.removeprefix("column:") in redaction.declared:
+    if measured.line.method.score_column in redaction.declared:
         del columns["score"]  # it is that column's value
-    if cell.entry.method == "encoder":
+    if measured.line.method.family == "encoder":
         weights = [exhibits.weights(cell.entry, row) for row in ids]
         if all(found is not None for found in weights):
             columns["heaviest columns"] = [

@@ -9,7 +9,6 @@ from harness.evaluation.measured import Measured
 from harness.evaluation.result_rows import shown
 from harness.evaluation.verdicts import beside, title_of
 from harness.report.layout import shots_order
-from harness.running.experiment import TREES
 
 _MOST_NAMED = 2
 _METRIC = "roc_auc"
@@ -18,7 +17,7 @@ _METRIC = "roc_auc"
 def findings(records: pd.DataFrame, lines: list[Measured]) -> list[str]:
     areas = records[(records["status"] == "ok") & (records["metric"] == _METRIC)]
     leaks = lines[0].line.test.record.leaks
-    compared = [one for one in lines if one.line.names["method"] in (*TREES, "llm")]
+    compared = [one for one in lines if _family(one) in ("trees", "llm")]
     compared = [one for one in compared if one.estimate(_METRIC).status == "ok"]
     return [
         *(f"Take these figures with care. There is a {leak}." for leak in leaks),
@@ -113,7 +112,7 @@ def _with_shots(lines: list[Measured], shots: Any) -> list[Measured]:
 
 
 def _family(measured: Measured) -> str:
-    return "trees" if measured.line.names["method"] in TREES else "llm"
+    return measured.line.method.family
 
 
 def _template(measured: Measured) -> str:

@@ -15,6 +15,7 @@ from harness.evaluation.result_rows import shown
 from harness.evaluation.sample import Sample, ratio
 from harness.evaluation.verdicts import title_of
 from harness.methods.decisions import threshold
+from harness.methods.registry import StoredMethod
 from harness.report.drawing import Palette, canvas, label, logarithmic
 from harness.report.layout import shots_order, shots_words
 
@@ -83,7 +84,10 @@ class Plots:
 
     def _by_method(self, metric: str) -> Iterator[Plot]:
         figures = self._figures(metric)
-        figures = figures[(figures["shots"] == "all") & (figures["method"] != "pass-everything")]
+        is_baseline = (
+            figures["method"].map(lambda name: StoredMethod(name).is_baseline).astype(bool)
+        )
+        figures = figures[(figures["shots"] == "all") & ~is_baseline]
         if len(figures) < 2 or (
             metric == "accuracy" and not 0.3 < self.lines[0].line.test.rate < 0.7
         ):
@@ -214,7 +218,7 @@ class Plots:
         *,
         marked: bool = False,
     ) -> Iterator[Any]:
-        if lines := [own for own in lines if own.line.names["method"] != "pass-everything"]:
+        if lines := [own for own in lines if not own.line.method.is_baseline]:
             axes = canvas().subplots()
             for own in lines:
                 names = own.line.names

@@ -12,7 +12,7 @@ from harness.errors import HarnessError
 from harness.prompts.masking import Mask
 from harness.prompts.personal import STREET, personal_columns
 from harness.running.dataset import Dataset
-from harness.running.experiment import Experiment
+from harness.running.tasks import is_data_file
 from harness.store.folder import Store
 
 _WORD = "[personal]"
@@ -29,7 +29,7 @@ def declared_columns(store: Store) -> set[str]:
     for run in index.runs:
         records.append(run.request)
         name = run.request.get("task")
-        if name and not Experiment(task=name).names_a_file():
+        if name and not is_data_file(name):
             records.append(_personal_in_task(name))
     return set(_personal_in(records))
 
@@ -57,18 +57,18 @@ def _personal_in(record: Any) -> Iterator[str]:
 class Redaction:
     """Masks one table's rows for the page, and remembers in which columns."""
 
-    def __init__(self, bench: Dataset, declared: set[str]) -> None:
-        self.task = bench.task
-        self.declared = declared | set(bench.task.personal)
-        self._features = bench.table.features
-        self._prompt_mask = bench.mask
-        self.whole = personal_columns(self._features, bench.task)
-        self.whole |= dict.fromkeys(bench.mask.whole, "card numbers")
+    def __init__(self, dataset: Dataset, declared: set[str]) -> None:
+        self.task = dataset.task
+        self.declared = declared | set(dataset.task.personal)
+        self._features = dataset.table.features
+        self._prompt_mask = dataset.mask
+        self.whole = personal_columns(self._features, dataset.task)
+        self.whole |= dict.fromkeys(dataset.mask.whole, "card numbers")
         self.whole |= {
             str(key): "declared personal" for key in self._features if key in self.declared
         }
-        self.partly = dict.fromkeys(key for key in bench.mask.parts if key not in self.whole)
-        further = [key for key in self.whole if key not in bench.mask.whole]
+        self.partly = dict.fromkeys(key for key in dataset.mask.parts if key not in self.whole)
+        further = [key for key in self.whole if key not in dataset.mask.whole]
         self._mask = Mask(dict.fromkeys(further, _WORD), {})
 
     def rows(self, ids: list[int]) -> Rows:

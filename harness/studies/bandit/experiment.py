@@ -1,57 +1,29 @@
 """Playing each policy on the arms, and what came of it."""
 
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-from pydantic import Field
 
+from harness.config.experiment import Experiment
+from harness.config.studies import REGRET_POINTS, BanditSettings
 from harness.data.split import periods_of
 from harness.data.table import RowIds, Table
 from harness.errors import InputError
 from harness.evaluation.dependence import Clusters
 from harness.evaluation.intervals import TAIL, binomial_bounds
-from harness.files import Strict
-from harness.progress import say
+from harness.progress import logger
 from harness.running.dataset import Dataset
-from harness.running.experiment import Experiment, Listed
+from harness.running.folder import record_personal_columns
 from harness.studies.bandit.segments import by_category, by_score, by_tree
 
 if TYPE_CHECKING:
     from harness.studies.bandit.policies import Arms
 
-_SPANS = 100
 _QUARTERS = 4
-
-PolicyName = Literal["ucb1", "thompson", "discounted-ucb", "sliding-ucb"]
-
-
-class BanditSettings(Strict):
-    arms: str = "category"  # or tree, or a method
-    category: str | None = None
-    quantiles: int | None = Field(default=None, ge=1, le=1000)
-    leaves: int = Field(default=12, ge=2, le=1000)
-    policy: Listed[PolicyName] | None = Field(default=None, min_length=1)
-    scale: Listed[Annotated[float, Field(gt=0)]] | None = Field(default=None, min_length=1)
-    rounds: int = Field(default=100_000, ge=_SPANS)
-    runs: int = Field(default=100, ge=2)
-    periods: int = Field(default=1, ge=1, le=_SPANS)
-    memory: int | None = Field(default=None, ge=2)
-
-    def unused(self) -> Iterator[tuple[str, str]]:
-        if self.arms != "category":
-            yield "category", "it is for --arms category"
-        if self.arms == "tree":
-            yield "quantiles", "a tree's arms are its leaves"
-        else:
-            yield "leaves", "it is for --arms tree"
-        forgets = {"discounted-ucb", "sliding-ucb"}
-        if forgets.isdisjoint(self.policy or (forgets if self.periods > 1 else ())):
-            yield "memory", "it is for discounted-ucb and sliding-ucb"
 
 
 @dataclass(frozen=True)
@@ -64,11 +36,11 @@ class BanditResults:
     out: Path
 
 
-def run_bandit(request: Experiment, settings: BanditSettings) -> BanditResults:
-    bench, rows = segment(request, settings)
+def run_bandit(experiment: Experiment, settings: BanditSettings) -> BanditResults:
+    dataset, rows = segment(experiment, settings)
     period = np.zeros(len(rows), np.intp)
     if settings.periods > 1:
-        period = periods_of(bench.table.times()[rows.index], settings.periods)
+        period = periods_of(dataset.table.times()[rows.index], settings.periods)
     rows = with_rewards(rows).assign(period=period)
     if not rows["reward"].any():
         raise InputError("No fraud among these rows has an amount, so no arm would pay anything.")
@@ -79,13 +51,17 @@ def run_bandit(request: Experiment, settings: BanditSettings) -> BanditResults:
     summary, rewards, curves = [], [], []
     for scale in dict.fromkeys(settings.scale or [float(rows["reward"].max()), 1.0]):
         for policy in dict.fromkeys(settings.policy or POLICIES[: 4 if period.any() else 2]):
-            play(arms, policy, scale, _SPANS, 1, _SPANS, memory)  # compiling is not playing
+            play(
+                arms, policy, scale, REGRET_POINTS, 1, REGRET_POINTS, memory
+            )  # compiling is not playing
             began = time.perf_counter()
-            played = play(arms, policy, scale, settings.rounds, settings.runs, _SPANS, memory)
+            played = play(
+                arms, policy, scale, settings.rounds, settings.runs, REGRET_POINTS, memory
+            )
             seconds, line = time.perf_counter() - began, {"policy": policy, "scale": scale}
             regret = played.regret.cumsum(1)
             curve = {
-                "round": np.arange(1, _SPANS + 1) * settings.rounds // _SPANS,
+                "round": np.arange(1, REGRET_POINTS + 1) * settings.rounds // REGRET_POINTS,
                 "regret": regret.mean(0),
                 "regret_error": regret.std(0, ddof=1) / np.sqrt(settings.runs),
             }
@@ -106,7 +82,7 @@ def run_bandit(request: Experiment, settings: BanditSettings) -> BanditResults:
             rewards.append(pd.DataFrame(line | sums, places).reset_index())
     rate = np.average(rows["label"], weights=rows["weight"])
     basis = (
-        f"{bench.task.name} at a fraud rate of {100 * rate:.3g}%, on {len(rows):,} rows"
+        f"{dataset.task.name} at a fraud rate of {100 * rate:.3g}%, on {len(rows):,} rows"
         f" ({rows['label'].sum():,} frauds). {arms.present.any(0).sum()} of {len(names)} arms have"
         f" rows. Means of {settings.runs} runs of {settings.rounds:,} rounds"
         + (f", replayed in {period.max() + 1} periods." if period.any() else ".")
@@ -114,24 +90,24 @@ def run_bandit(request: Experiment, settings: BanditSettings) -> BanditResults:
     by_arm = pd.concat(rewards, ignore_index=True)
     return BanditResults(
         pd.DataFrame(summary),
-        _describe_arms(rows, rate, bench.table),
+        _describe_arms(rows, rate, dataset.table),
         by_arm[["policy", "scale", "arm", "quarter", "pulls", "reward"]],
         pd.concat(curves, ignore_index=True),
         basis,
-        bench.store.folder / "bandit",
+        dataset.store.folder / "bandit",
     )
 
 
-def segment(request: Experiment, settings: BanditSettings) -> tuple[Dataset, pd.DataFrame]:
-    if settings.arms not in ("category", "tree"):
-        return by_score(request, settings.arms, settings.quantiles or 10)
-    bench = Dataset(request, "single")
-    bench.note_personal()
-    for note in bench.table.notes:
-        say(note)
+def segment(experiment: Experiment, settings: BanditSettings) -> tuple[Dataset, pd.DataFrame]:
+    if settings.arms_are_scores:
+        return by_score(experiment, settings.arms, settings.quantiles or 10)
+    dataset = Dataset(experiment, "single")
+    record_personal_columns(dataset)
+    for note in dataset.table.notes:
+        logger.info(note)
     if settings.arms == "tree":
-        return bench, by_tree(bench, settings.leaves)
-    return bench, by_category(bench, settings.category, settings.quantiles or 4)
+        return dataset, by_tree(dataset, settings.leaves)
+    return dataset, by_category(dataset, settings.category, settings.quantiles or 4)
 
 
 def with_rewards(rows: pd.DataFrame) -> pd.DataFrame:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from harness.config.experiment import Experiment
 from harness.data.history import Floats
 from harness.data.split import class_weights
 from harness.data.table import RowIds, Rows
@@ -14,21 +15,22 @@ from harness.evaluation.stored import Stored
 from harness.methods.features.raw import FIRST_DAY, as_numbers
 from harness.prompts.cells import significant
 from harness.running.dataset import Dataset
-from harness.running.experiment import Experiment
+from harness.running.folder import writing
 from harness.running.grid import only_cell
 from harness.running.plan import Plan
 from harness.running.runner import run_plan
+from harness.running.sampling import CellRows
 
 _MOST_ARMS = 1000
 _MOST_TREE_ROWS = 200_000
 
 
-def by_category(bench: Dataset, category: str | None, quantiles: int) -> pd.DataFrame:
+def by_category(dataset: Dataset, category: str | None, quantiles: int) -> pd.DataFrame:
     """Every labelled row, since no label shapes these arms."""
-    features, rule = bench.mask.apply(bench.table.features), bench.task.segments
-    rows = np.flatnonzero(bench.table.labels >= 0)
-    weights = np.array(class_weights(bench.table))[bench.table.labels[rows]]
-    arms = _quantiles(bench.amounts.to_numpy()[rows], weights, quantiles, "amount")
+    features, rule = dataset.mask.apply(dataset.table.features), dataset.task.segments
+    rows = np.flatnonzero(dataset.table.labels >= 0)
+    weights = np.array(class_weights(dataset.table))[dataset.table.labels[rows]]
+    arms = _quantiles(dataset.amounts.to_numpy()[rows], weights, quantiles, "amount")
     choices = list(features.select_dtypes("category").columns)
     if category and category not in choices:
         raise InputError(
@@ -48,15 +50,15 @@ def by_category(bench: Dataset, category: str | None, quantiles: int) -> pd.Data
             recoded[codes] * len(arms.categories) + arms.codes,
             pd.Index([f"{name}, {part}" for name in names for part in arms.categories]),
         )
-    return _segmented(bench, rows, weights, arms)
+    return _segmented(dataset, rows, weights, arms)
 
 
-def by_tree(bench: Dataset, leaves: int) -> pd.DataFrame:
+def by_tree(dataset: Dataset, leaves: int) -> pd.DataFrame:
     """The test rows, in the leaves of a tree that was fitted on training rows."""
     from sklearn.tree import DecisionTreeClassifier
 
-    train, test = bench.split.train.sample(_MOST_TREE_ROWS).rows(), bench.split.test.rows()
-    features = bench.mask.apply(bench.table.features)
+    train, test = dataset.split.train.sample(_MOST_TREE_ROWS).rows(), dataset.split.test.rows()
+    features = dataset.mask.apply(dataset.table.features)
     common = {
         str(key): features[key].iloc[train].value_counts().index[:16]
         for key in features.select_dtypes("category")
@@ -69,7 +71,7 @@ def by_tree(bench: Dataset, leaves: int) -> pd.DataFrame:
         random_state=0,
     )
     columns = _columns(features.iloc[train], common)
-    nodes = tree.fit(np.column_stack(list(columns.values())), bench.table.labels[train]).tree_
+    nodes = tree.fit(np.column_stack(list(columns.values())), dataset.table.labels[train]).tree_
     rules: dict[int, list[str]] = {0: []}
     for node in np.flatnonzero(nodes.feature >= 0).tolist():  # parents come first
         key, word = list(columns)[nodes.feature[node]]
@@ -83,30 +85,35 @@ def by_tree(bench: Dataset, leaves: int) -> pd.DataFrame:
     arms = pd.Categorical(reached, list(rules)).rename_categories(
         dict(zip(rules, names, strict=True))
     )
-    weights = np.array(class_weights(bench.table))[bench.table.labels[test]]
-    return _segmented(bench, test, weights, arms)
+    weights = np.array(class_weights(dataset.table))[dataset.table.labels[test]]
+    return _segmented(dataset, test, weights, arms)
 
 
-def by_score(request: Experiment, method: str, quantiles: int) -> tuple[Dataset, pd.DataFrame]:
+def by_score(experiment: Experiment, method: str, quantiles: int) -> tuple[Dataset, pd.DataFrame]:
     """The test rows of that method's cell, which is run unless the folder has it."""
-    shots = request.shots if "shots" in request.model_fields_set else ["all"]
-    request = request.model_copy(update={"shots": shots, "method": [method]})
-    plan = Plan(request, [cell := only_cell(request, method, 0)])
-    bench, entry = plan.bench, plan.entries[0]
-    bench.amounts  # noqa: B018  # a task without them should fail before the scoring, not after
-    with bench.writing():
+    experiment = experiment.model_copy(update={"method": [method]})
+    cell = only_cell(experiment, method)
+    plan = Plan(experiment, [cell])
+    dataset = plan.dataset
+    (entry,) = plan.records
+    dataset.amounts  # noqa: B018  # A task without amounts should fail before it is scored.
+    with writing(dataset):
         run_plan(plan)
     if entry.problem:
         raise CellError(f"{method} gave no scores: {entry.note}")
-    rows = bench.test_part(cell).rows()
-    scores = Stored(plan.store, entry, bench.record).rows()["score"][rows].to_numpy()
-    weights = bench.record.weights(entry.test_rows)[bench.table.labels[rows]]
-    return bench, _segmented(bench, rows, weights, _quantiles(scores, weights, quantiles, "score"))
+    rows = CellRows(dataset, cell).test_sample().rows()
+    scores = Stored(plan.store, entry, dataset.record).rows()["score"][rows].to_numpy()
+    weights = dataset.record.weights(entry.test_rows)[dataset.table.labels[rows]]
+    return dataset, _segmented(
+        dataset, rows, weights, _quantiles(scores, weights, quantiles, "score")
+    )
 
 
-def _segmented(bench: Dataset, rows: RowIds, weights: Floats, arms: pd.Categorical) -> pd.DataFrame:
-    columns = {"arm": arms, "label": bench.table.labels[rows], "weight": weights}
-    return pd.DataFrame(columns | {"amount": bench.amounts.to_numpy()[rows]}, rows)
+def _segmented(
+    dataset: Dataset, rows: RowIds, weights: Floats, arms: pd.Categorical
+) -> pd.DataFrame:
+    columns = {"arm": arms, "label": dataset.table.labels[rows], "weight": weights}
+    return pd.DataFrame(columns | {"amount": dataset.amounts.to_numpy()[rows]}, rows)
 
 
 def _quantiles(values: Floats, weights: Floats, count: int, name: str) -> Any:

@@ -1,184 +1,167 @@
-"""Setting up a stream's policies, and gathering what they did."""
+"""Setting up a stream's methods, and gathering what they did."""
 
-from collections.abc import Callable
-from contextlib import closing
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
+from harness.config.choices import StreamMode
+from harness.config.studies import StreamOptions
 from harness.data.split import Subset
-from harness.data.table import Rows
 from harness.errors import CellError, InputError
-from harness.methods.policies.policy import Policy
-from harness.methods.registry import LEARNERS, parse_method
-from harness.methods.text.model import TextModel
-from harness.process import IsolatedProcess
-from harness.progress import ProgressBar, say
+from harness.methods.configure import reward_settings, score_columns
+from harness.methods.runtime import Runtime
+from harness.progress import ProgressBar, logger
 from harness.running.dataset import Dataset
-from harness.running.experiment import Experiment
+from harness.running.folder import writing
 from harness.running.grid import Cell, expand
-from harness.running.job import failure_reason, through_views
-from harness.running.runner import watch
-from harness.running.unused import ONE_PROCESS, refuse_unused
-from harness.store.disk import StoreError
+from harness.running.job import as_harness_error, make_job
+from harness.running.keys import cell_record
+from harness.running.runner import log_dataset
+from harness.running.sampling import CellRows
+from harness.running.tasks import resolve_task
+from harness.running.unused import refuse, refuse_unused
 from harness.studies.stream.player import Player
-from harness.studies.stream.replay import replay
-from harness.studies.stream.scenario import Batch, Mode, Scenario, Stream
+from harness.studies.stream.replay import Replay, replay
+from harness.studies.stream.scenario import Stream
 
-_LINE = ["policy", "mode", "seed"]
-_DEFAULTS = {"method": ["lightgbm", "linucb", "dqn"], "shots": ["all"]}
+_KEYS = ["policy", "mode", "seed"]
 
 
 @dataclass(frozen=True)
 class Replayed:
-    outcomes: pd.DataFrame  # weighted counts and reward for each policy, mode, seed and period
-    synthetic: pd.DataFrame  # every made-up row, with what the policy did
-    notes: dict[str, list[str]]  # by policy
+    outcomes: pd.DataFrame  # Weighted counts and the reward, by policy, mode, seed and period.
+    synthetic: pd.DataFrame  # Every synthetic row, with the policy's decision.
+    notes: dict[str, list[str]]  # By policy.
     failed: dict[str, str]
     basis: str
-    drift_begins: int | None  # a period, from 1
-    alarm_weight: float  # what one legitimate row stands for, if those are a sample; or 0
+    drift_begins: int | None  # A period, counted from 1.
+    alarm_weight: float  # How many rows a legitimate one stands for if they are a sample, or 0.
     out: Path
 
 
-def run_stream(request: Experiment, scenario: Scenario) -> Replayed:
-    cells = expand(request := _completed(request, scenario))
-    bench = Dataset(request, "single")
-    say("\n".join(bench.describe()))
-    test = min((bench.test_part(cell) for cell in cells), key=len)
-    streams = [Stream(bench, test, scenario, seed) for seed in range(request.seeds)]
-    period_rows = float(bench.record.weights((1, 1)).sum()) / streams[0].periods
-    if scenario.budget and scenario.budget.reviews(period_rows) < streams[0].weights.max():
-        say(f"A budget of {scenario.budget} is less than one test row stands for in a period.")
-    cells = [cell for cell in cells if not bench.entry(cell).problem]
-    if not (plays := sum(len(_modes(cell, scenario)) for cell in cells)):
+def run_stream(options: StreamOptions) -> Replayed:
+    options = _checked(options)
+    cells = expand(options)
+    dataset = Dataset(options, "single")
+    log_dataset(dataset)
+    test = min((CellRows(dataset, cell).test_sample() for cell in cells), key=len)
+    streams = [Stream(dataset, test, options, seed) for seed in range(options.seeds)]
+    _warn_of_small_budget(streams[0])
+    cells = [cell for cell in cells if not cell_record(dataset, cell).problem]
+    cells = [cell for cell in cells if _modes(cell, options)]
+    if not cells:
         raise InputError(
             "No method can run that way. Only agents and bandits learn online, and only llm takes"
             " 0 shots."
         )
-    played, notes, failed = {}, dict[str, list[str]](), {}
-    with (
-        bench.writing(),
-        closing(bench.engines),
-        closing(IsolatedProcess("tree")) as trees,
-        ProgressBar(plays) as meter,
-    ):
-        watch(bench, meter)
-        for cell in (cell for cell in cells if _modes(cell, scenario)):
-            name = _name(cell, request)
-            meter.begin(f"{name}, seed {cell.seed}")
+
+    replays: dict[tuple[str, StreamMode, int], Replay] = {}
+    notes: dict[str, list[str]] = {}
+    failed: dict[str, str] = {}
+    replay_count = sum(len(_modes(cell, options)) for cell in cells)
+    with writing(dataset), ProgressBar(replay_count) as progress, Runtime(progress) as runtime:
+        for cell in cells:
+            name = _name(cell, options)
+            stream = streams[cell.seed]
+            progress.begin(f"{name}, seed {cell.seed}")
             try:
-                player, see = _seat(streams[cell.seed], cell, trees)
-                for mode in _modes(cell, scenario):
-                    notes.setdefault(name, []).extend(player.begin(mode))
-                    try:
-                        played[name, mode, cell.seed] = replay(
-                            streams[cell.seed], player, see, mode
-                        )
-                    finally:
-                        if cell.needs_history:
-                            bench.folds[0].history.restore()
-                    meter.advance(1)
-            except (InputError, StoreError):
-                raise
-            except Exception as error:  # whatever a library raises, the other policies go on
-                failed[name] = failure_reason(error)
-                say(f"Failed: {name}: {failed[name]}")
-    if not (whole := {line: parts for line, parts in played.items() if line[0] not in failed}):
+                pipeline = make_job(dataset, cell).with_runtime(runtime).fit()
+                notes[name] = list(dict.fromkeys(notes.get(name, []) + pipeline.record.notes))
+                for mode in _modes(cell, options):
+                    player = Player(pipeline, mode, stream.rewards)
+                    replays[name, mode, cell.seed] = replay(stream, player)
+                    progress.advance(1)
+            except Exception as error:  # Whatever a library raises, the other methods go on.
+                if not isinstance(failure := as_harness_error(error), CellError):
+                    raise
+                failed[name] = str(failure)
+                logger.error(f"Failed: {name}: {failure}")
+
+    complete = {key: result for key, result in replays.items() if key[0] not in failed}
+    if not complete:
         raise CellError(f"No policy could run: {next(iter(failed.values()))}")
     outcomes, synthetic = (
-        pd.concat(parts, keys=list(whole), names=_LINE).reset_index(_LINE).reset_index(drop=True)
-        for parts in zip(*whole.values(), strict=True)
+        pd.concat(parts, keys=list(complete), names=_KEYS).reset_index(_KEYS).reset_index(drop=True)
+        for parts in zip(*complete.values(), strict=True)
     )
-    stream, sampled = streams[0], bench.record.is_sampled(len(test.legitimate))
+    stream = streams[0]
+    is_sampled = dataset.record.is_sampled(len(test.legitimate))
     return Replayed(
-        outcomes,
-        synthetic,
-        {name: list(dict.fromkeys(own)) for name, own in notes.items()},
-        failed,
-        _basis(bench, test, stream),
-        None if scenario.drift == "none" else stream.drift_begins + 1,
-        float(stream.weights[0]) * sampled,
-        bench.store.folder / "stream",
+        outcomes=outcomes,
+        synthetic=synthetic,
+        notes=notes,
+        failed=failed,
+        basis="; ".join(_describe(test, stream)) + ".",
+        drift_begins=None if options.drift == "none" else stream.drift_begins + 1,
+        alarm_weight=float(stream.weights[0]) if is_sampled else 0.0,
+        out=dataset.store.folder / "stream",
     )
 
 
-def _seat(
-    stream: Stream, cell: Cell, trees: IsolatedProcess
-) -> tuple[Any, Callable[[Batch], Rows]]:
-    """A fitted player, and what turns rows into what it reads. Views stay as they were fitted."""
-    job = stream.bench.job(cell)
-    given = through_views(replace(job, test=job.test[:1])), cell.steps[0].new, stream.tariff
-    player = trees.host(Player, *given) if job.learner.apart else Player(*given)
-
-    def see(batch: Batch) -> Rows:
-        if cell.needs_history:
-            stream.enter(batch)
-        if job.views:
-            return job.views.apply(batch.rows, job.context)
-        if cell.column:
-            return stream.bench.rows_for(cell, batch.rows.index.to_numpy())
-        return stream.bench.mask.apply(batch.rows)
-
-    return player, see
-
-
-def _modes(cell: Cell, scenario: Scenario) -> list[Mode]:
-    learner = cell.learner()
-    possible: dict[Mode, bool] = {
+def _modes(cell: Cell, options: StreamOptions) -> list[StreamMode]:
+    method = cell.method
+    if method.is_baseline:
+        return ["frozen"]
+    is_possible: dict[StreamMode, bool] = {
         "frozen": True,
-        "refit": not isinstance(learner, TextModel)
-        and cell.method != "pass-everything"
-        and not cell.column,
-        "online": isinstance(learner, Policy),
+        "refit": method.can_refit,
+        "online": method.learns_from_rewards,
     }
-    always = cell.method == "pass-everything"
-    return [mode for mode, can in possible.items() if can and (always or mode in scenario.mode)]
+    return [mode for mode in is_possible if is_possible[mode] and mode in options.mode]
 
 
-def _completed(request: Experiment, scenario: Scenario) -> Experiment:
-    task, _ = request.resolve_task()
-    if not task.time:
+def _checked(options: StreamOptions) -> StreamOptions:
+    """Refuse what a stream cannot do, and fill in its split and its policies' rewards."""
+    refuse(options.without_effect(), options.model_fields_set)
+    if not resolve_task(options).time:
         raise InputError("A stream replays rows in time order. Name the time column with --time.")
-    if request.split not in (None, "time"):
+    if options.split not in (None, "time"):
         raise InputError("A stream's policies learn from the past only. Leave out --split.")
-    unset = {
-        name: value for name, value in _DEFAULTS.items() if name not in request.model_fields_set
-    }
-    request = request.model_copy(update=unset | {"split": "time"})
-    refuse_unused(request, request.method, never=ONE_PROCESS)
-    learners = [parse_method(method)[0] for method in request.method]
-    if "column" in learners and (scenario.drift != "none" or scenario.inject):
-        raise InputError("Made-up rows have no stored score. Leave out column:, or the drift.")
-    paid = [
-        name for name in learners if scenario.review_cost and issubclass(LEARNERS[name], Policy)
-    ]
-    if not scenario.review_cost and any(name.endswith(".review_cost") for name in request.set):
+    refuse_unused(options)
+    if score_columns(options.method) and (options.drift != "none" or options.inject):
+        raise InputError("Synthetic rows have no stored score. Leave out column:, or the drift.")
+    if not options.review_cost and any(name.endswith(".review_cost") for name in options.set):
         raise InputError("A stream pays every policy alike. Use --review-cost in place of --set.")
-    costs = {f"{name}.review_cost": [scenario.review_cost] for name in paid}
-    return request.model_copy(update={"set": request.set | costs})
+    settings = options.set | reward_settings(options.method, options.review_cost)
+    return options.model_copy(update={"split": "time", "set": settings})
 
 
-def _name(cell: Cell, request: Experiment) -> str:
-    settings = [word for word in cell.variant.split() if not word.startswith("review_cost=")]
-    several_models = len(request.model or ()) > 1 or len(request.encoder or ()) > 1
-    parts = [cell.method, cell.template, several_models and cell.model, *settings]
-    return " ".join(map(str, filter(None, [*parts, cell.shots != "all" and f"{cell.shots} shots"])))
+def _warn_of_small_budget(stream: Stream) -> None:
+    budget = stream.settings.budget
+    rows_per_period = float(stream.dataset.record.weights((1, 1)).sum()) / stream.periods
+    if budget and budget.reviews(rows_per_period) < stream.weights.max():
+        logger.warning(f"A budget of {budget} is less than one test row stands for in a period.")
 
 
-def _basis(bench: Dataset, test: Subset, stream: Stream) -> str:
-    scenario, totals = stream.scenario, stream.weights * (len(test.legitimate), len(test.fraud))
-    parts = [
-        f"{bench.task.name}: {len(test):,} test rows ({len(test.fraud):,} frauds) at a fraud rate"
-        f" of {100 * totals[1] / totals.sum():.3g}%, in {stream.periods} periods",
-        scenario.drift != "none"
-        and f"SYNTHETIC frauds from period {stream.drift_begins + 1} ({scenario.drift} drift)",
-        scenario.inject and f"{scenario.inject:,} more SYNTHETIC frauds in each period",
-        scenario.delay and f"labels come {scenario.delay} periods late",
-        scenario.labels == "flagged" and "labels for flagged rows only",
-        scenario.budget and f"at most {scenario.budget} reviewed in a period",
-        scenario.review_cost and f"reward in money, at {scenario.review_cost:g} a review",
-    ]
-    return "; ".join(map(str, filter(None, parts))) + "."
+def _name(cell: Cell, options: StreamOptions) -> str:
+    method = cell.method
+    parts = [method.name, method.template]
+    if len(options.model or ()) > 1 or len(options.encoder or ()) > 1:
+        parts.append(method.model)
+    parts += [setting for setting in cell.variant.split() if not setting.startswith("review_cost=")]
+    if cell.shots != "all":
+        parts.append(f"{cell.shots} shots")
+    return " ".join(filter(None, parts))
+
+
+def _describe(test: Subset, stream: Stream) -> Iterator[str]:
+    settings = stream.settings
+    totals = stream.weights * (len(test.legitimate), len(test.fraud))
+    yield (
+        f"{stream.dataset.task.name}: {len(test):,} test rows ({len(test.fraud):,} frauds) at a"
+        f" fraud rate of {100 * totals[1] / totals.sum():.3g}%, in {stream.periods} periods"
+    )
+    if settings.drift != "none":
+        yield f"SYNTHETIC frauds from period {stream.drift_begins + 1} ({settings.drift} drift)"
+    if settings.inject:
+        yield f"{settings.inject:,} more SYNTHETIC frauds in each period"
+    if settings.delay:
+        yield f"labels come {settings.delay} periods late"
+    if settings.labels == "flagged":
+        yield "labels for flagged rows only"
+    if settings.budget:
+        yield f"at most {settings.budget} reviewed in a period"
+    if settings.review_cost:
+        yield f"reward in money, at {settings.review_cost:g} a review"

@@ -1,77 +1,45 @@
-"""A learner at work in a stream. It is handed rows, and later only the labels that are due."""
+"""A pipeline at work in a stream. It is given rows, and later only the labels that are due."""
 
-from collections.abc import Callable
-from dataclasses import replace
-
-import numpy as np
 import pandas as pd
 
+from harness.config.choices import StreamMode
 from harness.data.history import Floats
 from harness.data.table import Rows
-from harness.methods.decisions import logit, probabilities
-from harness.methods.policies.policy import Feedback, Policy
+from harness.methods.pipeline import Pipeline
+from harness.methods.policies.policy import Feedback
 from harness.methods.policies.rewards import RewardScheme
-from harness.methods.step import LabelledRows, Learner, all_scores
-from harness.running.job import Job, describe_fit
-from harness.studies.stream.scenario import Mode
+from harness.methods.step import LabelledRows
 
 
 class Player:
-    """Fitted once. Only the online mode changes that fit, so it has to be played last."""
+    """The online mode changes the pipeline that it is given, so that mode has to be played last."""
 
-    def __init__(self, job: Job, new_learner: Callable[[], Learner], tariff: RewardScheme) -> None:
-        self._new_learner, self._tariff = new_learner, tariff
-        job.learner.start()
-        job.learner.fit(*job.train, job.context)
-        self._first = job, describe_fit(job)
+    def __init__(self, pipeline: Pipeline, mode: StreamMode, rewards: RewardScheme) -> None:
+        self.pipeline = pipeline
+        self.mode = mode
+        self._rewards = rewards
+        self._new_rows: list[LabelledRows] = []
+        self._new_amounts: list[pd.Series] = []
 
-    def begin(self, mode: Mode) -> list[str]:
-        """Returns the notes of its fit."""
-        self._mode, (self._job, self._fit) = mode, self._first
-        self._news: list[LabelledRows] = []
-        return self._fit.notes
-
-    def priorities(self, rows: Rows, amounts: pd.Series) -> Floats:
-        """Above zero for a row that it wants reviewed; the highest go first."""
-        learner, context = self._job.learner, self._job.context
-        if self._mode == "online" and isinstance(learner, Policy):
-            return learner.explore(rows, context)
-        scores = all_scores(learner, rows, context)
-        if learner.decides:
+    def priorities(self, features: Rows, amounts: pd.Series) -> Floats:
+        """Above zero for a row that it wants reviewed. The highest are reviewed first."""
+        if self.mode == "online":
+            return self.pipeline.explore(features)
+        scores = self.pipeline.score_features(features)
+        if self.pipeline.method.decides:
             return scores
-        return self._tariff.gain(
-            probabilities(scores, self._fit, context.base_rate), amounts.to_numpy()
-        )
+        return self._rewards.gain(self.pipeline.probabilities(scores), amounts.to_numpy())
 
     def receive(self, feedback: Feedback, amounts: pd.Series) -> None:
-        job = self._job
-        if (known := job.context.known_amounts) is not None:
-            context = replace(job.context, known_amounts=amounts.combine_first(known))
-            self._job = job = replace(job, context=context)
-        if self._mode == "online" and isinstance(job.learner, Policy):
-            job.learner.update(feedback, job.context)
+        if self.mode == "online":
+            self.pipeline.update(feedback, amounts)
         else:
-            self._news.append(LabelledRows(*feedback[:2]))
+            self._new_rows.append(LabelledRows(feedback.rows, feedback.labels))
+            self._new_amounts.append(amounts)
 
     def refit(self) -> None:
-        """From scratch. One new row in five validates, or early stopping would favour the past."""
-        if not self._news:
-            return
-        job, news = self._job, _joined(self._news)
-        self._news, held = [], np.zeros(len(news.labels), bool)
-        if validation := job.context.validation:
-            held = pd.Series(news.labels).groupby(news.labels).cumcount().to_numpy() % 5 == 4
-            validation = _joined([validation, news.take(np.flatnonzero(held))])
-        train = _joined([job.train, news.take(np.flatnonzero(~held))])
-        context = replace(job.context, validation=validation)
-        learner = self._new_learner()
-        self._job = job = replace(job, learner=learner, train=train, context=context)
-        job.learner.fit(*train, context)
-        self._fit = describe_fit(job)
-        if not validation:  # shots were half fraud, and these rows are not
-            self._fit.intercept = -logit(float(train.labels.mean()))
-
-
-def _joined(parts: list[LabelledRows]) -> LabelledRows:
-    rows, labels = zip(*parts, strict=True)
-    return LabelledRows(pd.concat(rows), np.concatenate(labels))
+        if self._new_rows:
+            new_rows = LabelledRows.concatenate(self._new_rows)
+            self.pipeline = self.pipeline.refitted(new_rows, pd.concat(self._new_amounts))
+            self._new_rows = []
+            self._new_amounts = []

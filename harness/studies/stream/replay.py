@@ -1,8 +1,8 @@
-"""One policy's way through a stream's periods."""
+"""One method's way through a stream's periods."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,48 +10,69 @@ from numpy.typing import NDArray
 
 from harness.config.budget import Budget
 from harness.data.history import Floats
-from harness.data.table import Rows
 from harness.methods.policies.policy import Feedback
 from harness.methods.policies.rewards import RewardScheme
-from harness.studies.stream.scenario import Batch, Mode, Stream
+from harness.studies.stream.player import Player
+from harness.studies.stream.scenario import Batch, Stream
 
 
-def replay(
-    stream: Stream, player: Any, see: Callable[[Batch], Rows], mode: Mode
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Each period's weighted counts and reward, and each synthetic row with its decision."""
-    outcomes, synthetic = [], []
-    for period, (batch, flagged) in enumerate(_decisions(stream, player, see, mode), 1):
-        outcomes.append({"period": period} | _outcome(batch, flagged, stream.tariff))
-        made = batch.facts["synthetic"].to_numpy()
-        about = {"period": period, "row": batch.rows.index[made], "synthetic": True}
-        columns = stream.bench.mask.apply(batch.rows[made]).add_prefix("feature:")
-        decided = pd.DataFrame(about | {"decision": flagged[made].astype(int)}, columns.index)
-        synthetic.append(decided.join(columns))
-    return pd.DataFrame(outcomes), pd.concat(synthetic, ignore_index=True)
+class Replay(NamedTuple):
+    outcomes: pd.DataFrame  # Each period's weighted counts and reward.
+    synthetic: pd.DataFrame  # Each synthetic row, with its decision.
 
 
-def _decisions(
-    stream: Stream, player: Any, see: Callable[[Batch], Rows], mode: Mode
-) -> Iterator[tuple[Batch, NDArray[np.bool_]]]:
-    scenario, last = stream.scenario, None
-    waiting: deque[tuple[Feedback, pd.Series]] = deque()
+def replay(stream: Stream, player: Player) -> Replay:
+    outcomes = []
+    synthetic = []
+    try:
+        for period, (batch, flagged) in enumerate(_decisions(stream, player), 1):
+            outcomes.append({"period": period} | _outcome(batch, flagged, stream.rewards))
+            is_synthetic = batch.facts["synthetic"].to_numpy()
+            rows = stream.dataset.mask.apply(batch.rows[is_synthetic]).add_prefix("feature:")
+            decisions = flagged[is_synthetic].astype(int)
+            columns = {
+                "period": period,
+                "row": rows.index,
+                "synthetic": True,
+                "decision": decisions,
+            }
+            synthetic.append(pd.DataFrame(columns, rows.index).join(rows))
+    finally:
+        if player.pipeline.method.needs_history:
+            stream.dataset.folds[0].history.restore()
+    return Replay(pd.DataFrame(outcomes), pd.concat(synthetic, ignore_index=True))
+
+
+def _decisions(stream: Stream, player: Player) -> Iterator[tuple[Batch, NDArray[np.bool_]]]:
+    settings = stream.settings
+    method = player.pipeline.method
+    latest_with_fraud = None
+    delayed: deque[tuple[Feedback, pd.Series]] = deque()
     for period in range(stream.periods):
-        if len(waiting) > scenario.delay and len((due := waiting.popleft())[0].labels):
-            player.receive(*due)
-        if mode == "refit" and period % scenario.refit_every == 0:
+        if len(delayed) > settings.delay:
+            feedback, amounts = delayed.popleft()
+            if len(feedback.labels):
+                player.receive(feedback, amounts)
+        if player.mode == "refit" and period % settings.refit_every == 0:
             player.refit()
-        batch = stream.batch(period, last)
-        rows, facts = see(batch), batch.facts
+
+        batch = stream.batch(period, latest_with_fraud)
+        if method.needs_history:
+            stream.add_to_history(batch)
+        features = player.pipeline.transform(method.select(batch.rows, stream.dataset.table.scores))
+        facts = batch.facts
         weights = facts["weight"].to_numpy()
-        flagged = _reviewed(player.priorities(rows, facts["amount"]), weights, scenario.budget)
+        flagged = _reviewed(player.priorities(features, facts["amount"]), weights, settings.budget)
         yield batch, flagged
-        last = (batch, flagged) if facts["label"].any() else last
-        if mode != "frozen":
-            told = flagged | (scenario.labels == "all")
-            labels = facts["label"].to_numpy()[told]
-            feedback = Feedback(rows[told], labels, flagged[told], (weights / weights.mean())[told])
-            waiting.append((feedback, facts["amount"][told]))
+
+        if facts["label"].any():
+            latest_with_fraud = batch, flagged
+        if player.mode != "frozen":
+            known = flagged | (settings.labels == "all")
+            labels = facts["label"].to_numpy()[known]
+            relative_weights = weights / weights.mean()
+            feedback = Feedback(features[known], labels, flagged[known], relative_weights[known])
+            delayed.append((feedback, facts["amount"][known]))
 
 
 def _reviewed(priorities: Floats, weights: Floats, budget: Budget | None) -> NDArray[np.bool_]:
@@ -59,16 +80,17 @@ def _reviewed(priorities: Floats, weights: Floats, budget: Budget | None) -> NDA
     flagged = priorities > 0
     if budget:
         order = np.argsort(-priorities, kind="stable")
-        flagged[order[weights[order].cumsum() > budget.reviews(weights.sum()) + 1e-9]] = False
+        is_over_budget = weights[order].cumsum() > budget.reviews(weights.sum()) + 1e-9
+        flagged[order[is_over_budget]] = False
     return flagged
 
 
-def _outcome(batch: Batch, flagged: NDArray[np.bool_], tariff: RewardScheme) -> dict[str, Any]:
-    labels, weights, amounts = (
-        batch.facts[name].to_numpy() for name in ("label", "weight", "amount")
-    )
+def _outcome(batch: Batch, flagged: NDArray[np.bool_], rewards: RewardScheme) -> dict[str, Any]:
+    labels = batch.facts["label"].to_numpy()
+    weights = batch.facts["weight"].to_numpy()
     counts = np.bincount(2 * labels + flagged, weights, minlength=4)
-    paid = tariff.payoffs(labels, amounts)[np.arange(len(labels)), flagged.astype(int)]
+    payoffs = rewards.payoffs(labels, batch.facts["amount"].to_numpy())
+    paid = payoffs[np.arange(len(labels)), flagged.astype(int)]
     return dict(zip(("passed", "false_alarm", "missed", "caught"), counts, strict=True)) | {
         "total_reward": float(weights @ paid),
         "synthetic_rows": int(batch.facts["synthetic"].sum()),

@@ -1,48 +1,22 @@
 """What happens in a stream: which rows come in each period, and how the fraud changes."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from pydantic import Field
 
-from harness.config.budget import BudgetOption
+from harness.config.studies import StreamSettings
 from harness.data.history import Floats
 from harness.data.split import Subset, periods_of
 from harness.data.table import Rows
-from harness.files import Strict
 from harness.methods.policies.rewards import RewardScheme
 from harness.prompts.selection import Neighbours
 from harness.running.dataset import Dataset
-from harness.running.experiment import Listed
-
-Mode = Literal["frozen", "refit", "online"]
 
 _DONORS = 20_000
 _MODELS = 200  # test frauds that injected ones resemble
 _NICHE = 0.01  # of the legitimate rows
-
-
-class Scenario(Strict):
-    mode: Listed[Mode] = Field(default=["frozen", "refit", "online"], min_length=1)
-    periods: int = Field(default=20, ge=1, le=10_000)
-    drift: Literal["none", "sudden", "gradual", "adversary"] = "none"
-    drift_at: float = Field(default=0.25, ge=0, lt=1)  # the share of the periods before it begins
-    inject: int = Field(default=0, ge=0, le=1_000_000)  # frauds in each period
-    delay: int = Field(default=0, ge=0)  # periods that a label takes, after its own has ended
-    labels: Literal["all", "flagged"] = "all"
-    budget: BudgetOption | None = None  # for each period
-    refit_every: int = Field(default=5, ge=1)
-    review_cost: float | None = Field(default=None, gt=0)
-
-    def unused(self) -> Iterator[tuple[str, str]]:
-        if self.drift == "none":
-            yield "drift_at", "no --drift is named"
-        if "refit" not in self.mode:
-            yield "refit_every", "it is for --mode refit"
 
 
 @dataclass(frozen=True)
@@ -54,18 +28,18 @@ class Batch:
 class Stream:
     """One seed's periods. Every policy meets the same rows, unless an adversary answers it."""
 
-    def __init__(self, bench: Dataset, test: Subset, scenario: Scenario, seed: int) -> None:
-        self.bench, self.scenario, self.seed = bench, scenario, seed
+    def __init__(self, dataset: Dataset, test: Subset, settings: StreamSettings, seed: int) -> None:
+        self.dataset, self.settings, self.seed = dataset, settings, seed
         rows, sizes = test.rows(), (len(test.legitimate), len(test.fraud))
-        period = periods_of(bench.table.times()[rows], scenario.periods)
+        period = periods_of(dataset.table.times()[rows], settings.periods)
         self._rows = [rows[period == number] for number in range(period.max() + 1)]
         self.periods = len(self._rows)
-        self.drift_begins = int(scenario.drift_at * self.periods)
-        self.tariff = RewardScheme(bench.task.rewards, scenario.review_cost)
-        self._known_amounts = bench.amounts if scenario.review_cost else None
-        self.weights = bench.record.weights(sizes)
-        if scenario.inject:
-            self._frauds = frauds = bench.table.features.iloc[test.fraud[:_MODELS]]
+        self.drift_begins = int(settings.drift_at * self.periods)
+        self.rewards = RewardScheme(dataset.task.rewards, settings.review_cost)
+        self._known_amounts = dataset.amounts if settings.review_cost else None
+        self.weights = dataset.record.weights(sizes)
+        if settings.inject:
+            self._frauds = frauds = dataset.table.features.iloc[test.fraud[:_MODELS]]
             around = Neighbours(frauds, np.ones(len(frauds), np.int8))
             self._nearest = np.array(
                 [
@@ -73,9 +47,9 @@ class Stream:
                     for at in range(len(frauds))
                 ]
             )
-        donors = bench.table.features.iloc[bench.split.train.legitimate[:_DONORS]]
+        donors = dataset.table.features.iloc[dataset.split.train.legitimate[:_DONORS]]
         self._whole = [k for k in donors.select_dtypes("float") if not (donors[k] % 1 > 0).any()]
-        if scenario.drift in ("sudden", "gradual"):
+        if settings.drift in ("sudden", "gradual"):
             centre = donors.iloc[np.random.default_rng(seed).integers(len(donors), size=1)]
             distances = Neighbours(donors, np.zeros(len(donors), np.int8)).distances(centre)
             nearest = np.argsort(distances, kind="stable")
@@ -83,12 +57,12 @@ class Stream:
 
     def batch(self, period: int, last: tuple[Batch, NDArray[np.bool_]] | None) -> Batch:
         """`last` is the latest period that had a fraud, and which of its rows were flagged."""
-        table, scenario = self.bench.table, self.scenario
+        table, settings = self.dataset.table, self.settings
         random = np.random.default_rng([self.seed, period])
         real = self._rows[period]
         rows, labels = table.features.iloc[real], table.labels[real]
         sources = real  # of each row's accounts, and of its amount where that is not a feature
-        if count := scenario.inject:
+        if count := settings.inject:
             drawn = random.integers(len(self._frauds), size=count)
             parents, nearest = self._frauds.iloc[drawn], self._frauds.iloc[self._nearest[drawn]]
             extra = self._blend(parents, nearest, random.random(count), random)
@@ -103,7 +77,7 @@ class Stream:
             synthetic |= drifting
         facts = {"label": labels, "weight": self.weights[labels], "synthetic": synthetic}
         # An injected row takes place when a real one of its period does.
-        moments = np.random.default_rng([self.seed, period, 1]).choice(real, scenario.inject)
+        moments = np.random.default_rng([self.seed, period, 1]).choice(real, settings.inject)
         facts |= {"source": sources, "moment": np.append(real, moments)}
         amounts = self._amounts(rows, sources)
         # Shuffled, so that a row's place gives nothing away and breaks ties fairly.
@@ -112,9 +86,9 @@ class Stream:
             rows.iloc[order], pd.DataFrame(facts | {"amount": amounts}, rows.index).iloc[order]
         )
 
-    def enter(self, batch: Batch) -> None:
+    def add_to_history(self, batch: Batch) -> None:
         """Have the history hold the batch's made-up rows, so that they are neighbours too."""
-        history, made = self.bench.folds[0].history, batch.facts["synthetic"].to_numpy()
+        history, made = self.dataset.folds[0].history, batch.facts["synthetic"].to_numpy()
         if made.any() and history.times is not None:
             facts = batch.facts[made]
             history.amend(
@@ -122,15 +96,15 @@ class Stream:
             )
 
     def _drifted_share(self, period: int) -> float:
-        if self.scenario.drift == "none" or period < self.drift_begins:
+        if self.settings.drift == "none" or period < self.drift_begins:
             return 0
         gone = (period + 1 - self.drift_begins) / (self.periods - self.drift_begins)
-        return gone if self.scenario.drift == "gradual" else 1
+        return gone if self.settings.drift == "gradual" else 1
 
     def _moved(
         self, count: int, last: tuple[Batch, NDArray[np.bool_]] | None, random: np.random.Generator
     ) -> Rows | None:
-        if self.scenario.drift != "adversary":
+        if self.settings.drift != "adversary":
             first, second = (_drawn(self._niche, count, random) for _ in range(2))
             return self._blend(first, second, random.random(count), random)
         if last is None or last[1].all():
@@ -160,7 +134,7 @@ class Stream:
     def _amounts(self, rows: Rows, sources: NDArray[np.int64]) -> Floats:
         if self._known_amounts is None:
             return np.full(len(rows), np.nan)
-        if (key := self.bench.task.amount) in rows:
+        if (key := self.dataset.task.amount) in rows:
             return rows[key].abs().fillna(0).to_numpy(np.float64)
         return self._known_amounts.to_numpy(np.float64)[sources]
 

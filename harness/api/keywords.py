@@ -1,0 +1,96 @@
+"""A function's keywords: reading them, and showing them in `help`, in notebooks and in editors."""
+
+import inspect
+import re
+import textwrap
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, ParamSpec, Protocol, TypeVar, cast, overload
+
+import pandas as pd
+
+from harness.config.experiment import Command, parse_experiment
+from harness.config.option import OptionHelp, Options, describe_options
+from harness.methods.plugins.loading import load_plugins, register_values
+from harness.running.unused import refuse
+
+TaskLike = str | Path | pd.DataFrame
+Keywords = ParamSpec("Keywords")
+Result = TypeVar("Result", covariant=True)
+
+_WIDTH = 88
+# For types without a simple name, by what a flag's help shows in their place.
+_TYPE_NAMES = {
+    "N|all": 'int or "all"',
+    "K|all": 'int or "all"',
+    "K,K|all": 'int or "all"',
+    "N|P%": "int, float or str",
+    "TABLE": "str, Path or DataFrame",
+}
+
+
+def read_keywords(command: type[Command], task: TaskLike, keywords: dict[str, Any]) -> Command:
+    """Validate a command's keywords, and register the user's methods that they name."""
+    for name in keywords.keys() & {"method", "methods"}:
+        if keywords[name] is not None:
+            keywords = keywords | {name: register_values(keywords[name])}
+    options = parse_experiment(command, task, keywords)
+    if "plugin" in command.unused:
+        refuse([("plugin", "this command does not use it")], options.given)
+    load_plugins(options.plugin)
+    return options
+
+
+class Function(Protocol[Keywords, Result]):
+    """Editors complete keywords from the first two forms.
+
+    The third accepts the shorthands that validation allows, such as one name for a list of them.
+    """
+
+    @overload
+    def __call__(self, first: Any, /, *_: Keywords.args, **options: Keywords.kwargs) -> Result: ...
+
+    @overload
+    def __call__(
+        self, first: Any, second: Any, /, *_: Keywords.args, **options: Keywords.kwargs
+    ) -> Result: ...
+
+    @overload
+    def __call__(self, *arguments: Any, **options: Any) -> Result: ...
+
+
+def takes(
+    options: Callable[Keywords, Options],
+) -> Callable[[Callable[..., Result]], Function[Keywords, Result]]:
+    """List these options in a function's signature, and in its docstring's Parameters."""
+    entries = [
+        entry for entry in describe_options(cast(type[Options], options)) if not entry.hidden
+    ]
+
+    def decorate(function: Any) -> Any:
+        signature = inspect.signature(function)
+        *positional, _ = signature.parameters.values()
+        keywords = [
+            inspect.Parameter(entry.name, inspect.Parameter.KEYWORD_ONLY, default=entry.default)
+            for entry in entries
+        ]
+        function.__signature__ = signature.replace(parameters=[*positional, *keywords])
+        before, heading, after = (inspect.getdoc(function) or "").partition("\n\nReturns\n")
+        function.__doc__ = "\n".join([before, *map(_document, entries)]) + heading + after
+        return function
+
+    return decorate
+
+
+def _document(entry: OptionHelp) -> str:
+    text = re.sub(r"--([a-z-]+)", lambda flag: flag[1].replace("-", "_"), entry.help)
+    lines = textwrap.wrap(text, _WIDTH - 4, break_on_hyphens=False, break_long_words=False)
+    lines.append(f"Example: {entry.name}={entry.example!r}")
+    return f"{entry.name} : {_type_name(entry)}\n" + textwrap.indent("\n".join(lines), "    ")
+
+
+def _type_name(entry: OptionHelp) -> str:
+    name = _TYPE_NAMES.get(entry.metavar) or entry.value_type.__name__
+    if entry.value_type is Path:
+        name = "str or Path"
+    return f"{name}, or a list of them" if entry.is_list and entry.takes_several else name

@@ -1,0 +1,1 @@
+"""Users' own methods: loading them, adapting them, and knowing their code."""
