@@ -1,3 +1,5 @@
+"""Masking of personal data in text and columns, and detection of personal columns."""
+
 import time
 
 import numpy as np
@@ -82,14 +84,14 @@ def test_other_text_is_left(text):
 
 
 def test_masking_takes_linear_time():
-    began = time.process_time()
+    start = time.process_time()
     repeated = [piece * 150_000 for piece in ("aa", "1 ", "a@", "a:", "1.")]
     for text in (*repeated, "a@" + "b" * 300_000):
         mask_text(text)
-    assert time.process_time() - began < 20  # a quadratic pattern takes many minutes
+    assert time.process_time() - start < 20  # a quadratic pattern takes many minutes
 
 
-def test_a_mask_has_a_new_identity_only_where_a_known_form_changes_the_text():
+def test_a_mask_has_a_new_identity_only_where_a_known_format_changes_the_text():
     def identity(*texts):
         return Mask.of(pd.DataFrame({"memo": pd.Categorical(texts), "who": 1.0}), ["who"]).identity
 
@@ -143,8 +145,8 @@ SEVENTY_YEARS = pd.date_range("1935", "2005", periods=50).strftime("%Y-%m-%d")
     ],
 )
 def test_columns_are_judged_by_their_names_and_values(kind, values, keys):
-    found = looks_personal(**dict.fromkeys(keys.split(), values))
-    assert found == (dict.fromkeys(keys.split(), kind) if kind else {})
+    kinds = looks_personal(**dict.fromkeys(keys.split(), values))
+    assert kinds == (dict.fromkeys(keys.split(), kind) if kind else {})
 
 
 def test_a_postcode_is_personal_beside_a_street():
@@ -164,15 +166,16 @@ def personal(frame):
 def test_no_template_of_any_method_gets_personal_data(
     personal, tiny, tiny_bert, monkeypatch, capsys
 ):
-    seen, example = set(), Template.example
+    seen = set()
+    example = Template.example
 
-    def watched(template, variables, row):
+    def recording_example(template, variables, row):
         seen.update(
             str(cell._stored) for cell in row if cell.column.key not in ("amount", "millis")
         )
         return example(template, variables, row)
 
-    monkeypatch.setattr(Template, "example", watched)
+    monkeypatch.setattr(Template, "example", recording_example)
     views = "raw+llm-logits+llm-embedding+encoder-logits+encoder-embedding"
     options = {"label": "isFraud", "personal": "holder", "encoder": tiny_bert, "template": "json"}
     options |= {"shots": "all", "train_rows": 40, "set": {"encoder.epochs": 2}}
@@ -185,7 +188,7 @@ def test_no_template_of_any_method_gets_personal_data(
 
 def test_shown_prompts_are_masked_and_other_numbers_stay(personal, tiny):
     options = {"label": "isFraud", "model": tiny, "rows": [1], "select": "nearest"}
-    (shown,) = harness.show_prompts("list", personal, **options)
-    assert "Holder Beta, [card], 1700000007919" in shown["prompt"].replace('"', "")
+    (record,) = harness.show_prompts("list", personal, **options)
+    assert "Holder Beta, [card], 1700000007919" in record["prompt"].replace('"', "")
     with pytest.raises(InputError, match="Did you mean 'holder'"):
         harness.show_prompts("list", personal, personal="holdr", **options)

@@ -1,3 +1,5 @@
+"""Built-in templates, filters, tokenization, and the choice of columns and shots."""
+
 import json
 import re
 from pathlib import Path
@@ -38,8 +40,8 @@ def show(template, table, row=0, **options):
 
 
 def render(source, table, row=0):
-    Path("own.jinja").write_text(source)
-    return show("own.jinja", table, row)["prompt"]
+    Path("custom.jinja").write_text(source)
+    return show("custom.jinja", table, row)["prompt"]
 
 
 @pytest.mark.parametrize(
@@ -91,12 +93,13 @@ def test_ids_are_those_of_the_whole_text_and_label(model, labels, frame):
         for record in harness.show_prompts(template, "simulated", rows=range(20), **options):
             assert tokenizer.decode(record["token_ids"]) == record["prompt"]
             for word, label in zip(labels.split(","), record["label_ids"], strict=True):
-                text = tokenizer.decode(ids := record["token_ids"] + label)
+                ids = record["token_ids"] + label
+                text = tokenizer.decode(ids)
                 assert text.endswith(word) and not text.endswith("  " + word)
                 assert tokenizer.encode(text) == ids
 
 
-def test_a_label_that_begins_the_other_is_refused(table):
+def test_a_label_that_is_a_prefix_of_the_other_is_refused(table):
     with pytest.raises(harness.HarnessError, match="cannot be told apart"):
         show("list", table, set={"llm.labels": "fraud not,fraud"})
 
@@ -142,14 +145,14 @@ def test_macros_and_variables_outside_the_blocks(table):
         ("{{ row._cells }}{{ answer }}", "unsafe"),
         ("{{ row.__class__.__mro__ }}{{ answer }}", "unsafe"),
         ("{{ row.when.value.to_numpy().tofile('out') }}{{ answer }}", "to_numpy"),
-        ("{% include 'own.jinja' %}{{ answer }}", "no loader"),
+        ("{% include 'custom.jinja' %}{{ answer }}", "no loader"),
         ("Lost {% block example %}{{ answer }}{% endblock %}", "outside the blocks"),
         ("{% block example %}{{ answer }}{% endblock %}{% block intor %}{% endblock %}", "intor"),
         ("{% for _ in range(99999) %}{{ 'x' * 99 }}{% endfor %}{{ answer }}", "characters"),
     ],
 )
 def test_template_errors_name_the_file_and_the_cause(source, message, table):
-    with pytest.raises(InputError, match=f"own.jinja.*{message}"):
+    with pytest.raises(InputError, match=f"custom.jinja.*{message}"):
         render(source, table)
 
 
@@ -161,7 +164,8 @@ def test_order_and_digits(table):
 
 
 def test_informative_columns_of_both_kinds():
-    random, labels = np.random.default_rng(0), np.arange(64, dtype=np.int8) % 2
+    random = np.random.default_rng(0)
+    labels = np.arange(64, dtype=np.int8) % 2
     rows = pd.DataFrame(random.normal(size=(64, 20))).add_prefix("noise")
     rows["number"] = 2 * labels + random.normal(size=64)
     rows["many"] = pd.Categorical(random.integers(50, size=64))
@@ -172,9 +176,10 @@ def test_informative_columns_of_both_kinds():
 
 
 def test_columns_are_chosen_on_the_shots_alone(table):
-    """One column fits every label but the shots', and the other fits only the shots'."""
+    """One column predicts the label everywhere but in the shots, the other only in the shots."""
     shots = show("list", table, shots=8, time="when")["shot_rows"]
-    is_shot, label = table.index.isin(shots), table["fraud"]
+    is_shot = table.index.isin(shots)
+    label = table["fraud"]
     table = table[["when", "fraud"]].assign(overall=label * ~is_shot, seen=label * is_shot)
     assert "\n[seen]\n" in show("list", table, shots=8, time="when", columns=1)["prompt"]
     assert "\n[overall]\n" in show("list", table, shots="all", time="when", columns=1)["prompt"]
@@ -194,27 +199,27 @@ def test_nearest_shots_are_the_closest_training_rows_of_each_class(table, tiny):
     shots = show("list", table, row, shots=4, select="nearest")["shot_rows"]
     for rows in (split.train.legitimate, split.train.fraud):
         below, above = rows[rows < row].max(initial=-1), rows[rows > row].min(initial=999)
-        assert len(own := set(shots) & set(rows)) == 2
-        assert own & {below, above}
+        class_shots = set(shots) & set(rows)
+        assert len(class_shots) == 2
+        assert class_shots & {below, above}
     options = {"method": "llm", "template": "list", "model": tiny, "test_rows": 6}
-    found = scores(table, label="fraud", shots=4, select="nearest", **options)
-    assert set(found["shots"]) == {"all"}
-    assert set(found["variant"]) == {"examples=4 select=nearest"}
+    results = scores(table, label="fraud", shots=4, select="nearest", **options)
+    assert set(results["shots"]) == {"all"}
+    assert set(results["variant"]) == {"examples=4 select=nearest"}
 
 
-def test_the_narrative_tells_the_tasks_sentences_and_then_what_they_leave_out(frame, tiny):
+def test_the_narrative_writes_the_tasks_sentences_and_then_the_other_columns(frame, tiny):
     columns = ["type", "amount", "oldbalanceOrg", "newbalanceOrig", "oldbalanceDest"]
     frame.loc[0, [*columns, "newbalanceDest", "nameDest"]] = ["DEBIT", 5.5, 9, 3.5, 0, None, "M1"]
 
-    def told(**options):
+    def last_line(**options):
         options |= {"data": frame, "model": tiny, "shots": 0, "rows": [0]}
-        return harness.show_prompts("narrative", "simulated", **options)[0]["prompt"].split("\n")[
-            -1
-        ]
+        record = harness.show_prompts("narrative", "simulated", **options)[0]
+        return record["prompt"].split("\n")[-1]
 
     start = "DEBIT of 5.50, customer to merchant. Sender had 9, now 3.50."
-    assert told() == f"{start} Recipient had 0, now missing. Fraud: "
-    assert told(drop="newbalanceDest") == f"{start} old balance at destination: 0. Fraud: "
+    assert last_line() == f"{start} Recipient had 0, now missing. Fraud: "
+    assert last_line(drop="newbalanceDest") == f"{start} old balance at destination: 0. Fraud: "
 
 
 def test_the_narrative_names_the_most_extreme_anonymous_columns(tiny):
@@ -222,19 +227,21 @@ def test_the_narrative_names_the_most_extreme_anonymous_columns(tiny):
     rows = pd.DataFrame(random.normal(size=(500, 6)) * [1, 1, 1, 1, 1, 100]).add_prefix("V")
     rows.iloc[0] = [0.1, -9.04, 3, np.nan, 5, 150]
     rows = rows.assign(fraud=np.arange(500) % 2, shop="web")
-    (shown,) = harness.show_prompts("narrative", rows, label="fraud", model=tiny, shots=0, rows=[0])
+    (record,) = harness.show_prompts(
+        "narrative", rows, label="fraud", model=tiny, shots=0, rows=[0]
+    )
     ending = "A transaction. shop: web. Low V1 -9. High V4 5. High V2 3. High V5 150. Fraud: "
-    assert shown["prompt"].endswith(ending)
+    assert record["prompt"].endswith(ending)
 
 
 def test_a_task_may_have_sentences_on_columns_that_it_lacks(frame, tiny):
-    Path("own.yaml").write_text(
+    Path("custom.yaml").write_text(
         "label: isFraud\nother_columns: drop\ncolumns: {amount: {format: money}}\n"
         "narrative: ['{amount} is paid.', '{newbalanceDest} is left.']\n"
     )
     options = {"data": frame, "model": tiny, "shots": 4, "test_rows": 4}
-    scores("own.yaml", method="llm", template=["list", "narrative"], **options)
-    notes = harness.load("runs/own", metric="roc_auc")["note"]
+    scores("custom.yaml", method="llm", template=["list", "narrative"], **options)
+    notes = harness.load("runs/custom", metric="roc_auc")["note"]
     assert notes.str.contains("sentences on 'newbalanceDest'").tolist() == [False, True]
 
 
@@ -258,4 +265,4 @@ def test_no_text_in_a_cell_changes_the_shape_of_a_prompt(seed):
         assert len({(len(before.splitlines()), after) for before, after in texts}) == 1, name
         assert len({before for before, _ in texts}) == len(rows), name
         if name == "json":
-            assert [json.loads(own + '0"}')["memo"] for own, _ in texts] == ["plain", *memos]
+            assert [json.loads(text + '0"}')["memo"] for text, _ in texts] == ["plain", *memos]

@@ -1,4 +1,4 @@
-"""A cell in a template acts as its value, and what cannot work is an error with its line."""
+"""A cell in a template acts as its value, and an invalid use is an error that names the line."""
 
 import re
 from datetime import datetime
@@ -29,27 +29,29 @@ ROWS = pd.DataFrame(
     }
 )
 TASK = load_task("simulated", {"narrative": []})
-PYTHON = re.compile(r"0x[0-9a-f]{6}|Cell|ColumnInfo|<\w+ (object|method)|datetime\.", re.IGNORECASE)
+PYTHON_REPR = re.compile(
+    r"0x[0-9a-f]{6}|Cell|ColumnInfo|<\w+ (object|method)|datetime\.", re.IGNORECASE
+)
 
 
-def wording(source, rows=ROWS):
-    template = Template(Path("own.jinja"), source)
+def prompt_format(source, rows=ROWS):
+    template = Template(Path("custom.jinja"), source)
     return PromptFormat(template, TASK, describe_columns(TASK, list(rows), rows), ("0", "1"), None)
 
 
 def value_of(expression, row=0, rows=ROWS):
     source = f"\n{{{{ {expression} }}}}{{{{ answer }}}}"
-    return wording(source, rows).examples(rows.iloc[[row]])[0][0].removeprefix("\n")
+    return prompt_format(source, rows).examples(rows.iloc[[row]])[0][0].removeprefix("\n")
 
 
 def prompt(source):
-    """The first row as a fraud shot, and the second as the row in question."""
-    words = wording(source)
-    (before, after), (question, _) = words.examples(ROWS)
-    return words.template.intro(words.variables) + before + "1" + after + question
+    """Render a prompt with the first row as a fraud shot and the second as the row being scored."""
+    renderer = prompt_format(source)
+    (before, after), (question, _) = renderer.examples(ROWS)
+    return renderer.template.intro(renderer.variables) + before + "1" + after + question
 
 
-# Each of these prints in the same way as a cell and as a plain value.
+# Each of these prints the same whether it is a cell or a plain value.
 PLAIN = {
     "number": -12.5,
     "zero": 0.0,
@@ -93,7 +95,7 @@ def with_cell(expression, value):
     try:
         return value_of(re.sub(r"\bx\b", "row.x", expression), rows=rows)
     except InputError as error:
-        assert "own.jinja, line 2: " in str(error)
+        assert "custom.jinja, line 2: " in str(error)
         assert not re.search("Cell|harness", str(error))
         return None
 
@@ -102,8 +104,8 @@ def with_cell(expression, value):
 def test_operators_tests_and_methods_agree_with_plain_jinja(kind):
     value = PLAIN[kind]
     expected = {expression: plain_jinja(expression, value) for expression in EXPRESSIONS}
-    found = {expression: with_cell(expression, value) for expression in EXPRESSIONS}
-    assert found == expected
+    actual = {expression: with_cell(expression, value) for expression in EXPRESSIONS}
+    assert actual == expected
 
 
 @pytest.mark.parametrize("kind", ["number", "text", "digits", "time"])
@@ -111,12 +113,12 @@ def test_every_filter_agrees_with_plain_jinja(kind):
     value = PLAIN[kind]
     for name in sorted(jinja2.filters.FILTERS.keys() - {"random"}):
         for expression in (f"x | {name}", f"x | {name} | list | length", f"[x] | {name} | first"):
-            expected, found = plain_jinja(expression, value), with_cell(expression, value)
-            assert not PYTHON.search(found or ""), expression
-            if expected is None or PYTHON.search(expected):
+            expected, actual = plain_jinja(expression, value), with_cell(expression, value)
+            assert not PYTHON_REPR.search(actual or ""), expression
+            if expected is None or PYTHON_REPR.search(expected):
                 continue
-            if kind != "time" or (found is not None and name != "pprint"):
-                assert found == expected, expression
+            if kind != "time" or (actual is not None and name != "pprint"):
+                assert actual == expected, expression
 
 
 @pytest.mark.parametrize(
@@ -197,20 +199,20 @@ def test_a_missing_value(expression, text):
     ],
 )
 def test_an_error_on_a_missing_value_or_a_zero_says_how_to_guard_it(expression):
-    with pytest.raises(InputError, match=r"own.jinja, line 2: .*Guard it"):
+    with pytest.raises(InputError, match=r"custom.jinja, line 2: .*Guard it"):
         value_of(expression, row=1)
 
 
-@pytest.mark.parametrize("odd", [np.nan, 0.0])
-def test_a_check_finds_the_one_row_that_would_fail_later(odd):
-    rows = pd.DataFrame({"amount": [*np.arange(1.0, 900), odd, 5.0]})
-    words = wording("{{ 1 / row.amount }} {{ answer }}", rows)
-    words.check(rows[:899])
+@pytest.mark.parametrize("bad_value", [np.nan, 0.0])
+def test_a_check_finds_the_one_row_that_would_fail_later(bad_value):
+    rows = pd.DataFrame({"amount": [*np.arange(1.0, 900), bad_value, 5.0]})
+    renderer = prompt_format("{{ 1 / row.amount }} {{ answer }}", rows)
+    renderer.check(rows[:899])
     with pytest.raises(InputError, match=r"line 1: .*Guard it"):
-        words.check(rows)
+        renderer.check(rows)
 
 
-def test_text_is_compared_as_its_real_value():
+def test_text_is_compared_as_its_raw_value():
     literal = repr(MEMO)
     for expression in (
         f"row.memo == {literal} and {{{literal}: true}}[row.memo] and row.memo in {literal}",
@@ -222,11 +224,15 @@ def test_text_is_compared_as_its_real_value():
     assert value_of("row.memo.value") == one_line(MEMO)
 
 
-def test_no_line_break_or_mark_gets_out_of_a_cell():
+def test_a_cell_never_prints_a_line_break_or_marker():
     methods = [name for name in dir(str) if not name.startswith("_")]
     uses = [
         *(f" | {name}" for name in jinja2.filters.FILTERS),
-        *(f".{name}({given})" for name in methods for given in ("", "'s'", "40", "'s', 'z'")),
+        *(
+            f".{name}({arguments})"
+            for name in methods
+            for arguments in ("", "'s'", "40", "'s', 'z'")
+        ),
         *(" ~ ''", " + ''", " * 2", "[2:]", "[3]", " % ()", ".encode().decode()"),
         *(" | truncate(14, leeway=0)", " | safe", " | batch(4) | first", " | wordwrap(99)"),
     ]
@@ -239,7 +245,7 @@ def test_no_line_break_or_mark_gets_out_of_a_cell():
         except InputError as error:
             assert "must write" not in str(error), expression
         else:
-            assert one_line(text) == text and not PYTHON.search(text), expression
+            assert one_line(text) == text and not PYTHON_REPR.search(text), expression
             printed += 1
     assert printed > 100
 
@@ -259,7 +265,7 @@ def test_no_line_break_or_mark_gets_out_of_a_cell():
     ],
 )
 def test_no_python_object_reaches_a_prompt(thing, form):
-    with pytest.raises(InputError, match=r"own.jinja, line 2: "):
+    with pytest.raises(InputError, match=r"custom.jinja, line 2: "):
         value_of(form.replace("X", f"({thing})"))
 
 
@@ -282,12 +288,12 @@ def test_no_python_object_reaches_a_prompt(thing, form):
     ],
 )
 def test_errors_name_the_line_and_the_cause(expression, message):
-    with pytest.raises(InputError, match=f"own.jinja, line 2: .*{message}"):
+    with pytest.raises(InputError, match=f"custom.jinja, line 2: .*{message}"):
         value_of(expression)
 
 
 def test_macros_that_multiply_their_calls_reach_the_limit(monkeypatch):
-    monkeypatch.setattr("harness.prompts.sandbox._MOST_STEPS", 100)
+    monkeypatch.setattr("harness.prompts.sandbox._MAX_STEPS", 100)
     macro = "{% macro mNEXT() %}{{ mLAST() }}{{ mLAST() }}{% endmacro %}"
     macros = [macro.replace("NEXT", str(n + 1)).replace("LAST", str(n)) for n in range(40)]
     first = "{% macro m0() %}{{ row.count }}{{ answer }}{% endmacro %}"
@@ -323,7 +329,7 @@ def test_a_cell_as_a_width_is_limited_too():
     ],
 )
 def test_the_answer_can_only_be_printed_once(use):
-    with pytest.raises(InputError, match=r"own.jinja, line 2: .*answer"):
+    with pytest.raises(InputError, match=r"custom.jinja, line 2: .*answer"):
         prompt("{{ row.count }}\n" + use)
 
 
@@ -360,7 +366,7 @@ def test_the_answer_may_be_printed_indirectly(source):
     ],
 )
 def test_a_column_that_only_follows_the_answer_is_refused(source):
-    with pytest.raises(InputError, match=r"own.jinja, line 2: .* only after"):
+    with pytest.raises(InputError, match=r"custom.jinja, line 2: .* only after"):
         prompt("Row\n" + source)
 
 
@@ -384,7 +390,7 @@ def test_text_after_the_answer_may_repeat_what_came_before():
         ),
     ],
 )
-def test_shots_are_apart(source, text):
+def test_shots_are_separated_by_whitespace(source, text):
     assert prompt(source) == text
 
 
@@ -406,7 +412,7 @@ def test_shots_are_apart(source, text):
     ],
 )
 def test_a_line_of_text_that_ends_in_a_tag_keeps_its_line_break(lines, text):
-    assert wording(lines + "A: {{ answer }}").examples(ROWS)[0][0] == text + "A: "
+    assert prompt_format(lines + "A: {{ answer }}").examples(ROWS)[0][0] == text + "A: "
 
 
 def test_kept_line_breaks_do_not_move_the_line_of_an_error():
@@ -420,8 +426,8 @@ def test_words_are_traced_to_their_columns_through_conditions_filters_and_method
         "{{ row.type.title() }} {{ row.memo[:3] | upper }} {{ row.amount | money }}"
         " {{ row.when.strftime('%a') }} {{ row.count }}{% endif %}: {{ answer }}"
     )
-    text, owners = wording(source).traced(ROWS[:1])
-    words = pd.Series(list(text)).groupby(pd.Series(owners)).agg("".join).to_dict()
+    text, source_columns = prompt_format(source).traced(ROWS[:1])
+    words = pd.Series(list(text)).groupby(pd.Series(source_columns)).agg("".join).to_dict()
     assert words == {
         "type": "Transfer",
         "memo": "TWO",

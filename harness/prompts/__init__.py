@@ -1,1 +1,1 @@
-"""Rows in, token ids out."""
+"""Turns table rows into prompts: masking, Jinja templates and tokenization."""

@@ -15,40 +15,43 @@ from harness.prompts.text import one_line as one_line
 from harness.prompts.values import Row, make_cell
 
 MISSING = "missing"
-_LEVEL_CUTS = [0.05, 0.25, 0.75, 0.95]
-_CODE_NAME = re.compile(r"[A-Za-z]{1,3} ?\d+")
+_LEVEL_QUANTILES = [0.05, 0.25, 0.75, 0.95]
+_ANONYMOUS_NAME = re.compile(r"[A-Za-z]{1,3} ?\d+")
 
 
 def significant(number: float, digits: int, *, whole: bool = False) -> str:
-    """Rounded, without an exponent. With `whole`, digits before the point are all kept."""
+    """Format a number to `digits` significant digits, with an exponent only if it is extreme.
+
+    With `whole`, every digit before the decimal point is kept.
+    """
     if number == 0:
         return "0"
-    size = math.floor(math.log10(abs(number)))
-    if not -10 < size < 20:
+    exponent = math.floor(math.log10(abs(number)))
+    if not -10 < exponent < 20:
         return f"{number:.{digits}g}"
-    decimals = max(0, digits - 1 - size) if whole else digits - 1 - size
+    decimals = max(0, digits - 1 - exponent) if whole else digits - 1 - exponent
     text = f"{round(number, decimals):.{max(0, decimals)}f}"
     return text.rstrip("0").rstrip(".") if "." in text else text
 
 
 @dataclass(frozen=True)
 class ColumnFacts:
-    """Of a column of numbers, in the training rows."""
+    """Summary statistics of a numeric column, computed on the training rows."""
 
     quantiles: list[float]
     mean: float
-    deviation: float
+    deviation: float  # the standard deviation
 
 
 @dataclass(eq=False)
 class ColumnInfo:
-    """In a template it prints as its name, and equals its name or its key."""
+    """A column as a template sees it. It prints as its name and equals its name or its key."""
 
     key: str
     name: str
     meaning: str
     format: Format | None
-    _training: pd.Series | ColumnFacts | None  # None unless it holds numbers
+    _training: pd.Series | ColumnFacts | None  # None unless the column is numeric
 
     def __eq__(self, other: object) -> bool:
         return other is self or (isinstance(other, str) and other in (self.key, self.name))
@@ -61,11 +64,12 @@ class ColumnInfo:
 
     @cached_property
     def _facts(self) -> ColumnFacts:
-        """Few templates ask, and on millions of rows it takes a while."""
-        if not isinstance(values := self._training, pd.Series):
+        """Computed lazily: few templates need these, and millions of rows take a while."""
+        values = self._training
+        if not isinstance(values, pd.Series):
             return values or ColumnFacts([], math.nan, math.nan)
-        cuts = [float(cut) for cut in values.quantile(_LEVEL_CUTS)]
-        return ColumnFacts(cuts, float(values.mean()), float(values.std()))
+        quantiles = [float(quantile) for quantile in values.quantile(_LEVEL_QUANTILES)]
+        return ColumnFacts(quantiles, float(values.mean()), float(values.std()))
 
     @property
     def quantiles(self) -> list[float]:
@@ -73,15 +77,17 @@ class ColumnInfo:
 
     @property
     def spread(self) -> tuple[float, float]:
+        """The mean and the standard deviation of the training rows."""
         return self._facts.mean, self._facts.deviation
 
     @cached_property
     def anonymous(self) -> bool:
-        """Numbers under a name such as V14, which tells a reader nothing."""
+        """Whether the column is numeric and has only an uninformative name, such as V14."""
         is_number = self._training is not None
-        return is_number and not self.meaning and bool(_CODE_NAME.fullmatch(self.name))
+        return is_number and not self.meaning and bool(_ANONYMOUS_NAME.fullmatch(self.name))
 
     def text(self, value: Any, digits: int | None) -> str:
+        """Format one value of this column for a prompt."""
         if value is None:
             return MISSING
         if isinstance(value, str):
@@ -98,23 +104,30 @@ class ColumnInfo:
 
 
 def facts_of(columns: list[ColumnInfo]) -> dict[str, ColumnFacts | None]:
-    return {own.key: None if own._training is None else own._facts for own in columns}
+    """Return each column's statistics by key, or None for a column that is not numeric."""
+    return {column.key: None if column._training is None else column._facts for column in columns}
 
 
 def describe_columns(task: Task, keys: list[str], training: Any) -> list[ColumnInfo]:
-    """`training` gives each key's values in the training rows, or what `facts_of` made of them."""
-    described = []
+    """Build the `ColumnInfo` of each key.
+
+    `training` maps each key to its values in the training rows, or to its saved `ColumnFacts`.
+    """
+    columns = []
     for key in keys:
-        known = training[key]
-        known = None if isinstance(known, pd.Series) and known.dtype.kind != "f" else known
+        values = training[key]
+        if isinstance(values, pd.Series) and values.dtype.kind != "f":
+            values = None
         column = task.columns.get(key, Column())
-        form = column.format or ("money" if key == task.amount else None)
-        name, meaning = one_line(task.plain_name(key)), one_line(column.meaning.strip())
-        described.append(ColumnInfo(key, name, meaning, form, known))
-    return described
+        number_format = column.format or ("money" if key == task.amount else None)
+        name = one_line(task.plain_name(key))
+        meaning = one_line(column.meaning.strip())
+        columns.append(ColumnInfo(key, name, meaning, number_format, values))
+    return columns
 
 
 def to_rows(rows: Rows, columns: list[ColumnInfo], digits: int | None) -> list[Row]:
+    """Convert a data frame to the `Row` objects that templates receive."""
     by_column = []
     for column in columns:
         values = rows[column.key]

@@ -1,4 +1,4 @@
-"""The filters that templates can use, beside Jinja's own."""
+"""The template filters that this project adds to Jinja's built-in ones."""
 
 import json
 import re
@@ -10,11 +10,11 @@ from typing import Any
 from jinja2 import Undefined
 
 from harness.prompts.cells import MISSING, significant
-from harness.prompts.printing import printable
+from harness.prompts.printing import ensure_printable
 from harness.prompts.text import one_line
-from harness.prompts.values import Cell, Row, traced, with_trace
+from harness.prompts.values import Cell, Row, trace_text, with_trace
 
-_ITEM_MARKS = re.compile(r'[,\[\]"]')
+_LIST_DELIMITERS = re.compile(r'[,\[\]"]')
 _LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},
     "\\": r"\textbackslash{}",
@@ -23,38 +23,39 @@ _LATEX = {
 }
 
 
-def _of_value(function: Callable[..., str]) -> Callable[..., str]:
-    """Let a filter take a cell or a bare value, and read a missing one as missing."""
+def _value_filter(function: Callable[..., str]) -> Callable[..., str]:
+    """Make a filter accept a cell or a bare value, and print a missing value as `missing`."""
 
     @wraps(function)
-    def apply(given: Any, *arguments: Any, **options: Any) -> str:
-        if isinstance(given, Undefined):
-            return str(given)  # raises the error that names what is undefined
-        value = given.value if isinstance(given, Cell) else given
+    def apply(operand: Any, *arguments: Any, **options: Any) -> str:
+        if isinstance(operand, Undefined):
+            return str(operand)  # raises the error that names what is undefined
+        value = operand.value if isinstance(operand, Cell) else operand
         return MISSING if value is None else function(value, *arguments, **options)
 
     return apply
 
 
-@_of_value
+@_value_filter
 def money(value: float, symbol: str = "", decimals: int = 2) -> str:
     return f"{'-' if round(value, decimals) < 0 else ''}{symbol}{abs(value):,.{decimals}f}"
 
 
-@_of_value
+@_value_filter
 def digits(value: float, count: int = 3) -> str:
     return significant(value, count)
 
 
-@_of_value
+@_value_filter
 def time(value: datetime | float, pattern: str = "%H:%M", unit: str = "hours") -> str:
+    """Format a time, or a number that counts `unit`s since midnight on 1 January 1970."""
     if not isinstance(value, datetime):
         value = datetime(1970, 1, 1) + timedelta(**{unit: value})
     return value.strftime(pattern)
 
 
 def level(cell: Cell) -> str:
-    """Where a number stands among the training rows. Anything else prints as it is."""
+    """Name a number's quantile range in the training rows. Other cells print unchanged."""
     if not isinstance(cell, Cell | Undefined):
         raise ValueError("`level` needs a cell itself, as in `row.amount | level`.")
     if not isinstance(cell.value, float):
@@ -67,61 +68,66 @@ def level(cell: Cell) -> str:
     return "typical"
 
 
-def as_json(given: Any) -> str:
-    if isinstance(given, Cell) and not isinstance(given._stored, str | datetime):
-        return "null" if given.missing else given.text
-    text = given._stored if isinstance(given, Cell) and isinstance(given.value, str) else str(given)
+def as_json(value: Any) -> str:
+    """Format a value as JSON on one line."""
+    if isinstance(value, Cell) and not isinstance(value._stored, str | datetime):
+        return "null" if value.missing else value.text
+    text = value._stored if isinstance(value, Cell) and isinstance(value.value, str) else str(value)
     return one_line(json.dumps(text, ensure_ascii=False).replace("\x85", "\\u0085"))
 
 
-def item(given: Any) -> str:
-    """An item of a bracketed list, quoted if it could pass for several."""
-    text = str(given)
-    return as_json(given) if _ITEM_MARKS.search(text) else text
+def item(value: Any) -> str:
+    """Format an item of a bracketed list, in quotes if it could be read as several items."""
+    text = str(value)
+    return as_json(value) if _LIST_DELIMITERS.search(text) else text
 
 
-def markdown(given: Any) -> str:
-    return re.sub(r"(\\*)\|", r"\1\1\\|", str(given))
+def markdown(value: Any) -> str:
+    """Escape a value for a cell of a Markdown table."""
+    return re.sub(r"(\\*)\|", r"\1\1\\|", str(value))
 
 
-def latex(given: Any) -> str:
-    return "".join(_LATEX.get(character, character) for character in str(given))
+def latex(value: Any) -> str:
+    """Escape the characters that are special in LaTeX."""
+    return "".join(_LATEX.get(character, character) for character in str(value))
 
 
 def tell(row: Row, narrative: list[list[str]]) -> str:
+    """Fill in the narrative's sentences, whose parts alternate between text and column keys."""
     return " ".join(
-        "".join(str(row[part]) if at % 2 else part for at, part in enumerate(sentence))
+        "".join(str(row[part]) if index % 2 else part for index, part in enumerate(sentence))
         for sentence in narrative
     )
 
 
 def untold(row: Row, narrative: list[list[str]]) -> list[Cell]:
-    told = {key for sentence in narrative for key in sentence[1::2]}
-    return [cell for cell in row if cell.column.key not in told]
+    """Return the cells that the narrative's sentences do not mention."""
+    mentioned = {key for sentence in narrative for key in sentence[1::2]}
+    return [cell for cell in row if cell.column.key not in mentioned]
 
 
 def extremes(cells: Iterable[Cell], count: int) -> list[Cell]:
-    """The numbers furthest from the training rows' mean, the furthest first."""
-    unusual = [cell for cell in cells if cell.deviation]
-    return sorted(unusual, key=lambda cell: -abs(cell.deviation))[:count]
+    """Return the `count` cells with the largest absolute z-scores, largest first."""
+    deviating = [cell for cell in cells if cell.deviation]
+    return sorted(deviating, key=lambda cell: -abs(cell.deviation))[:count]
 
 
-def keeping_trace(function: Callable[..., Any]) -> Callable[..., Any]:
-    """For a filter that prints its value: the text that it makes of a cell is that column's."""
+def preserve_trace(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap a filter so that the text it makes from a cell stays attributed to that column."""
 
     @wraps(function)
-    def apply(given: Any, /, *arguments: Any, **options: Any) -> Any:
-        if not isinstance(given, Cell):
-            return function(printable(given), *arguments, **options)
-        if given.trace is None:
-            return function(given, *arguments, **options)
-        result = function(with_trace(given, None), *arguments, **options)
-        return traced(result, given.trace) if isinstance(result, str) else result
+    def apply(value: Any, /, *arguments: Any, **options: Any) -> Any:
+        if not isinstance(value, Cell):
+            return function(ensure_printable(value), *arguments, **options)
+        if value.trace is None:
+            return function(value, *arguments, **options)
+        result = function(with_trace(value, None), *arguments, **options)
+        return trace_text(result, value.trace) if isinstance(result, str) else result
 
     return apply
 
 
-_OF_A_CELL: dict[str, Callable[..., str]] = {
+_CELL_FILTERS: dict[str, Callable[..., str]] = {
     "money": money,
     "digits": digits,
     "time": time,
@@ -132,7 +138,7 @@ _OF_A_CELL: dict[str, Callable[..., str]] = {
     "latex": latex,
 }
 FILTERS: dict[str, Callable[..., Any]] = {
-    **{name: keeping_trace(function) for name, function in _OF_A_CELL.items()},
+    **{name: preserve_trace(function) for name, function in _CELL_FILTERS.items()},
     "tell": tell,
     "untold": untold,
     "extremes": extremes,

@@ -1,4 +1,4 @@
-"""An error that a template raised, in the terms of the person who wrote it."""
+"""Rewords errors raised while rendering, for the template's author."""
 
 import re
 import traceback
@@ -8,7 +8,7 @@ import jinja2
 
 from harness.errors import suggest
 
-_KINDS = {
+_TYPE_NAMES = {
     "NumberCell": "number",
     "TextCell": "text",
     "Text": "text",
@@ -17,10 +17,13 @@ _KINDS = {
     "ColumnInfo": "column",
     "datetime.datetime": "time",
 }
-_CLASS_NAME = re.compile(rf"(?:harness\.prompts\.\w+\.)?\b({'|'.join(_KINDS)})\b(?: object(?='))?")
+_CLASS_NAME = re.compile(
+    rf"(?:harness\.prompts\.\w+\.)?\b({'|'.join(_TYPE_NAMES)})\b(?: object(?='))?"
+)
 
 
 def error_line(error: Exception, template: jinja2.Template) -> int | None:
+    """Return the template line that raised the error, if the traceback shows one."""
     lines = [
         template.get_corresponding_lineno(line)
         for frame, line in traceback.walk_tb(error.__traceback__)
@@ -29,7 +32,8 @@ def error_line(error: Exception, template: jinja2.Template) -> int | None:
     return lines[-1] if lines else None
 
 
-def explain(error: Exception, variables: dict[str, Any]) -> str:
+def explain_error(error: Exception, variables: dict[str, Any]) -> str:
+    """Return the error's message without internal class names, and with a fix if one is known."""
     message = str(error)
     if column := re.search(r"Row object' has no attribute '(.*)'", message):
         keys = [info.key for info in variables["columns"]]
@@ -43,9 +47,9 @@ def explain(error: Exception, variables: dict[str, Any]) -> str:
             "a value is missing in a row, and this line needs it. Guard it with"
             " `{% if ... is not none %}`, or give the cell a value with `| default(...)`."
         )
-    if " is outside the blocks" in message:  # it quotes the template's own words
+    if " is outside the blocks" in message:  # it quotes the template, so leave it unchanged
         return message
-    message, renamed = _CLASS_NAME.subn(lambda found: _KINDS[found[1]], message)
+    message, renamed = _CLASS_NAME.subn(lambda match: _TYPE_NAMES[match[1]], message)
     if isinstance(error, TypeError) and "'time'" in message:
         return f"{message}. Use a part such as `.hour`, or its text, as in `| time('%Y-%m-%d')`."
     if renamed and isinstance(error, TypeError):

@@ -1,7 +1,7 @@
-"""The words by which a column's name or values show that it is personal.
+"""Vocabularies for recognising personal data in column names and values.
 
-All are in lower case and without accents. A word that begins with * also counts inside a longer
-one, as in `custfirstname`, and across separators, as in `first_name`.
+All words are in lower case and without accents. A word that begins with * also matches inside a
+longer one, as in `custfirstname`, and across separators, as in `first_name`.
 """
 
 
@@ -9,7 +9,7 @@ def _words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-# Names of columns
+# Words in column names
 
 PERSON_NAME = _words("""
     *firstname *lastname *fullname *middlename *givenname *familyname *maidenname *surname
@@ -22,7 +22,7 @@ PERSON_NAME = _words("""
 ANY_NAME = _words("""
     *name nm nom nombre nombres nome naam namn navn nimi jmeno isim adi nama имя *名前 *이름 *اسم
 """)
-PART_OF_A_NAME = _words("first last middle given")  # only as a column's whole name
+PART_OF_A_NAME = _words("first last middle given")  # these must be the column's whole name
 ADDRESS = _words("""
     *address addr *street *strasse *anschrift *adres *direccion *domicil *endereco *logradouro
     *indirizzo *straat *alamat *osoite rue calle rua ulica *адрес *улица
@@ -58,7 +58,7 @@ PERSON = _words("""
     passenger guest spouse father mother guarantor billing shipping legal account acct
     *kunde *inhaber *empfanger *titula *usuario *klant *клиент *客户 *顧客 *고객
 """)
-# Beside these, a name or a number is not a person's.
+# Next to one of these words, a name or a number does not belong to a person.
 THING = _words("""
     *product *produkt *produit *produto *prodotto *merchant merch *item *artikel *shop *store
     *company *firma *firmen *empresa *entreprise *societe *business brand bank branch *hotel
@@ -67,14 +67,14 @@ THING = _words("""
     *comercio *tienda *loja *handler *товар *商品 *产品 *店
 """)
 REGION = _words("city town country county state region province ville ciudad stadt pays pais")
-# With these, a column says something about a personal value without holding it.
+# With one of these words, a column describes a personal value but does not contain it.
 ATTRIBUTE = _words("""
     count cnt length len match matches mismatch verified valid changed changes flag score risk
     similarity distance type kind status rate ratio mean avg min max total amount amt balance
     saldo solde limit fee age days months hours since weight domain
 """)
 
-# Values
+# Words in values
 
 GIVEN_NAMES = _words("""
     aaron adam adrian ahmed aisha alan albert alberto alejandro alessandro alex alexander alexandra
@@ -110,7 +110,7 @@ FAMILY_NAMES = _words("""
 """)
 TITLES = _words("mr mrs ms miss dr herr frau mme mlle sr sra")
 COMPANY = _words("and sons inc llc ltd plc co corp group gmbh ag sa bv bank store hotel")
-# The commonest family names of China and Korea, which are a name's first character.
+# These are the most common Chinese and Korean family names. Each is a name's first character.
 FAMILY_CHARACTERS = (
     "王李张刘陈杨黄赵吴周徐孙马朱胡郭何林高罗郑梁谢宋唐張劉陳楊黃김이박최정강조윤장임"
 )

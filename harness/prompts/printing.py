@@ -1,4 +1,4 @@
-"""What a template may print. Python's own description of an object never reaches a prompt."""
+"""Limits what a template may print, so that no default Python `repr` reaches a prompt."""
 
 from collections.abc import Iterable, Mapping
 from datetime import date, time, timedelta, tzinfo
@@ -9,20 +9,21 @@ from jinja2 import Undefined
 from harness.prompts.cells import MISSING, ColumnInfo
 from harness.prompts.values import Cell, Row
 
-# These also read well inside a list or a dict, where Python prints their `repr`.
-_ITEMS = (str, Cell, int, float, type(None), ColumnInfo, Row)
-_PRINTABLE = (*_ITEMS, date, time, timedelta, tzinfo, Undefined)  # an Undefined raises by itself
+# These types are also readable inside a list or a dict, where Python prints their `repr`.
+_PRINTABLE_ITEMS = (str, Cell, int, float, type(None), ColumnInfo, Row)
+# Undefined is allowed here because printing it raises Jinja's own, more specific error.
+_PRINTABLE = (*_PRINTABLE_ITEMS, date, time, timedelta, tzinfo, Undefined)
 
 
 def finalize(value: Any) -> Any:
-    """Jinja calls this on the value of each `{{ ... }}`."""
+    """Check the value of a `{{ ... }}` expression. Jinja calls this just before printing it."""
     if isinstance(value, (str, Cell)):
         return value
-    return MISSING if value is None else printable(value)
+    return MISSING if value is None else ensure_printable(value)
 
 
-def printable(value: Any) -> Any:
-    """The value itself, or an error that says how to print it."""
+def ensure_printable(value: Any) -> Any:
+    """Return the value unchanged, or raise an error that says how to print it."""
     if not isinstance(value, _PRINTABLE):
         _check_item(value)
     return value
@@ -36,11 +37,11 @@ def _check_item(value: Any) -> None:
         _check_item(list(value.items()))
     elif isinstance(value, Undefined):
         value._fail_with_undefined_error()
-    elif not isinstance(value, _ITEMS):
-        raise ValueError(_advice(value))
+    elif not isinstance(value, _PRINTABLE_ITEMS):
+        raise ValueError(_unprintable_message(value))
 
 
-def _advice(value: Any) -> str:
+def _unprintable_message(value: Any) -> str:
     if isinstance(value, Mapping):
         return "a mapping cannot be printed whole. Print one entry, as in `labels.fraud`."
     if callable(value):

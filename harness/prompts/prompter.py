@@ -1,4 +1,4 @@
-"""A template, some shots and a prompt style, joined into the prompts of a cell."""
+"""Builds few-shot prompts from a template, labelled examples (shots) and a prompt style."""
 
 from collections import UserDict
 from dataclasses import dataclass
@@ -12,15 +12,15 @@ from harness.errors import InputError
 from harness.prompts.cells import ColumnInfo, to_rows
 from harness.prompts.template import Template
 from harness.prompts.text import TRACE
-from harness.prompts.tokens import Continuations, Tokens
+from harness.prompts.tokens import SharedPrefixEncoder, Tokens
 
 Style = Literal["plain", "chat", "turns"]
-_MOST_CHECKED_ROWS = 200
+_MAX_CHECKED_ROWS = 200
 
 
 @dataclass(frozen=True)
 class PromptFormat:
-    """All that decides how rows read, whichever the shots."""
+    """Everything that determines how a row is written as text, independent of the shots."""
 
     template: Template
     task: Task
@@ -31,25 +31,26 @@ class PromptFormat:
 
     @cached_property
     def variables(self) -> dict[str, Any]:
-        # Not a dict, which a template could print whole.
+        """The template variables that are the same for every row."""
+        # A plain dict would be printable, and a template must not print this one whole.
         labels = UserDict(legitimate=self.labels[0], fraud=self.labels[1])
         keys = {column.key for column in self.columns}
         return {
             "question": self.task.question,
             "labels": labels,
             "columns": self.columns,
-            "narrative": [s for s in self.task.sentences() if keys.issuperset(s[1::2])],
+            "narrative": [parts for parts in self.task.sentences() if keys.issuperset(parts[1::2])],
         }
 
     def examples(self, rows: Rows) -> list[tuple[str, str]]:
-        """Each row's text before and after its answer."""
+        """Render each row, and return its text before and after the answer."""
         cells = to_rows(rows, self.columns, self.digits)
         if cells:
             self.template.check_printed_order(self.variables, cells[0])
         return [self.template.example(self.variables, row) for row in cells]
 
     def check(self, rows: Rows) -> None:
-        """Render each column's first missing value and first zero, so that errors come early."""
+        """Render each column's first missing value and first zero, to raise errors early."""
         if self.template.built_in:
             return
         first_rows: set[int] = set()
@@ -58,33 +59,44 @@ class PromptFormat:
             suspects = [values.isna()]
             if values.dtype.kind == "f":
                 suspects.append(values == 0)  # a template may divide by it
-            first_rows.update(int(found.argmax()) for found in suspects if found.any())
-        self.examples(rows.iloc[sorted(first_rows)[:_MOST_CHECKED_ROWS]])
+            first_rows.update(
+                int(is_suspect.argmax()) for is_suspect in suspects if is_suspect.any()
+            )
+        self.examples(rows.iloc[sorted(first_rows)[:_MAX_CHECKED_ROWS]])
 
     def traced(self, row: Rows) -> tuple[str, list[str | None]]:
-        """One row's text before its answer, and for each character the column that wrote it."""
+        """Return one row's text before its answer, and the source column of each character."""
         (cells,) = to_rows(row, self.columns, self.digits)
         pieces = TRACE.split(self.template.traced_example(self.variables, cells)[0])
         text = pieces[0]
-        owners: list[str | None] = [None] * len(text)
-        for at, own, rest in zip(pieces[1::3], pieces[2::3], pieces[3::3], strict=True):
-            text += own + rest
-            owners += [self.columns[int(at)].key] * len(own) + [None] * len(rest)
+        source_columns: list[str | None] = [None] * len(text)
+        for column_index, column_text, other_text in zip(
+            pieces[1::3], pieces[2::3], pieces[3::3], strict=True
+        ):
+            text += column_text + other_text
+            source_columns += [self.columns[int(column_index)].key] * len(column_text) + [
+                None
+            ] * len(other_text)
         if text != self.examples(row)[0][0]:
             raise InputError(
                 f"{self.template.path} cuts or measures the text of cells, so its words cannot be"
                 " traced to columns. Choose another template."
             )
-        return text, owners
+        return text, source_columns
 
 
 class Prompter:
-    """`sample` is any training rows. It shows how rows begin, so no test row shapes the prefix."""
+    """Builds tokenized prompts that all begin with the same shots.
+
+    `sample` can be any training rows. Their common first tokens extend the shared prefix, so the
+    prefix never depends on a test row.
+    """
 
     def __init__(
         self, wording: PromptFormat, tokens: Tokens, shots: Rows, labels: Labels, sample: Rows
     ) -> None:
-        self.wording, self.tokens = wording, tokens
+        self.wording = wording
+        self.tokens = tokens
         self.shot_rows: list[int] = shots.index.tolist()
         turns = [wording.template.intro(wording.variables)]
         for (before, after), label in zip(wording.examples(shots), labels, strict=True):
@@ -94,29 +106,34 @@ class Prompter:
             else:
                 turns[-1] += before + wording.labels[label] + after
         if wording.style == "plain":
-            start, head, self._closing = tokens.start, tokens.as_text(turns[0]), ""
+            start = tokens.start
+            head = tokens.escape_control_tokens(turns[0])
+            self._chat_suffix = ""
         else:
-            head, self._closing = tokens.chat(turns)
-            start = () if tokens.tokenizer.chat_template else tokens.start  # a template has its own
-        self._continuations = Continuations(tokens, start, head, wording.labels)
-        self._continuations.share(self._endings(sample))
+            head, self._chat_suffix = tokens.apply_chat_template(turns)
+            # A chat template writes its own BOS token.
+            start = () if tokens.tokenizer.chat_template else tokens.start
+        self._encoder = SharedPrefixEncoder(tokens, start, head, wording.labels)
+        self._encoder.extend_prefix(self._row_texts(sample))
 
     @property
     def prefix_length(self) -> int:
-        return len(self._continuations.prefix)
+        return len(self._encoder.prefix)
 
     def prompts(self, rows: Rows) -> list[Prompt]:
-        return self._continuations.prompts(self._endings(rows))
+        return self._encoder.prompts(self._row_texts(rows))
 
     def text(self, row: Rows) -> str:
-        """What the ids of a single row's prompt spell."""
-        (ending,), (prompt,) = self._endings(row), self.prompts(row)
-        text = self._continuations.head + ending
-        return self.tokens.readable(text, self.wording.labels[0], prompt.labels[0])
+        """Return the text that the token ids of a single row's prompt stand for."""
+        (row_text,) = self._row_texts(row)
+        (prompt,) = self.prompts(row)
+        text = self._encoder.head + row_text
+        return self.tokens.prompt_text(text, self.wording.labels[0], prompt.labels[0])
 
-    def _endings(self, rows: Rows) -> list[str]:
+    def _row_texts(self, rows: Rows) -> list[str]:
         plain = self.wording.style == "plain"
         return [
-            self.tokens.as_text(before if plain else before.rstrip()) + self._closing
+            self.tokens.escape_control_tokens(before if plain else before.rstrip())
+            + self._chat_suffix
             for before, _ in self.wording.examples(rows)
         ]

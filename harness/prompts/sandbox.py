@@ -10,22 +10,22 @@ from jinja2 import nodes
 from jinja2.sandbox import ImmutableSandboxedEnvironment, SandboxedFormatter
 
 from harness.prompts import filters, jinja_builtins
-from harness.prompts.printing import finalize, printable
+from harness.prompts.printing import ensure_printable, finalize
 from harness.prompts.text import one_line
 from harness.prompts.values import Cell, MissingCell, as_mapping
 
-LONGEST_OUTPUT = 1_000_000  # characters from one block
-_MOST_STEPS = 1_000_000  # calls, and turns of a range
-_PADDING = {"batch", "center", "expandtabs", "indent", "ljust", "rjust", "slice", "zfill"}
+MAX_OUTPUT_LENGTH = 1_000_000  # characters from one block
+_MAX_STEPS = 1_000_000  # function calls plus the items of each `range`
+_PADDING_FUNCTIONS = {"batch", "center", "expandtabs", "indent", "ljust", "rjust", "slice", "zfill"}
 _CELL_ATTRIBUTES = {"column", "deviation", "meaning", "missing", "name", "text", "value"}
 _MAPPING_METHODS = {"get", "items", "keys", "values"}
 
 
 class Sandbox(ImmutableSandboxedEnvironment):
-    """It also refuses what would take all of the memory or never end."""
+    """Jinja's sandbox, plus limits that stop a template from exhausting memory or time."""
 
     intercepted_binops = frozenset({"*", "**", "%"})
-    calls = 0  # in this block
+    steps = 0  # counted for the block that is being rendered
 
     def __init__(self) -> None:
         super().__init__(
@@ -37,39 +37,43 @@ class Sandbox(ImmutableSandboxedEnvironment):
         )
         self.filters.update(jinja_builtins.FILTERS | filters.FILTERS)
         self.tests.update(jinja_builtins.TESTS)
-        for name in _PADDING & self.filters.keys():
-            self.filters[name] = _bounded(self.filters[name])
-        del self.filters["random"], self.globals["lipsum"]  # stored scores must repeat
+        for name in _PADDING_FUNCTIONS & self.filters.keys():
+            self.filters[name] = _limit_width(self.filters[name])
+        del self.filters["random"], self.globals["lipsum"]  # stored scores must be reproducible
 
-    def through(self, function: Callable[[Any], Any], node: Any, line: int) -> nodes.Filter:
-        """A node that passes another node's value through a function."""
+    def apply_node(self, function: Callable[[Any], Any], node: Any, line: int) -> nodes.Filter:
+        """Return a syntax node that applies `function` to the value of `node`."""
         name = f"internal {function.__name__}"  # a template cannot write a name with a space
         self.filters[name] = function
         return nodes.Filter(node, name, [], [], None, None, lineno=line, environment=self)
 
     def adapt(self, tree: nodes.Template) -> None:
-        """Reach the operators for which Jinja's sandbox has no hook."""
+        """Rewrite the syntax tree to intercept operators that Jinja's sandbox has no hook for."""
         for concat in list(tree.find_all(nodes.Concat)):
-            concat.nodes = [self.through(printable, part, part.lineno) for part in concat.nodes]
+            concat.nodes = [
+                self.apply_node(ensure_printable, part, part.lineno) for part in concat.nodes
+            ]
         for operand in list(tree.find_all(nodes.Operand)):
             if operand.op in ("in", "notin"):
                 container = operand.expr
-                operand.expr = self.through(jinja_builtins.searchable, container, container.lineno)
+                operand.expr = self.apply_node(
+                    jinja_builtins.make_searchable, container, container.lineno
+                )
         for call in list(tree.find_all(nodes.Call)):
-            # So `row.items()` is the method, while `row.items` is the column of that name.
+            # This makes `row.items()` the method, while `row.items` is the column of that name.
             if isinstance(call.node, nodes.Getattr) and call.node.attr in _MAPPING_METHODS:
-                call.node.node = self.through(as_mapping, call.node.node, call.lineno)
+                call.node.node = self.apply_node(as_mapping, call.node.node, call.lineno)
 
     def getattr(self, obj: Any, attribute: str) -> Any:
         if isinstance(obj, Cell):
             if attribute in _CELL_ATTRIBUTES:
                 return getattr(obj, attribute)
             if isinstance(obj, MissingCell):
-                return self.undefined(obj._advice())
+                return self.undefined(obj._missing_message())
         return super().getattr(obj, attribute)
 
     def getitem(self, obj: Any, argument: Any) -> Any:
-        if isinstance(obj, Cell) and isinstance(argument, str):  # as `map(attribute=...)` asks
+        if isinstance(obj, Cell) and isinstance(argument, str):  # from `map(attribute=...)`
             return self.getattr(obj, argument)
         return super().getitem(obj, argument)
 
@@ -85,12 +89,12 @@ class Sandbox(ImmutableSandboxedEnvironment):
 
     def call(self, context: Any, function: Any, /, *arguments: Any, **options: Any) -> Any:
         name = getattr(function, "__name__", "")
-        if name in _PADDING:
+        if name in _PADDING_FUNCTIONS:
             _check_widths([*arguments, *options.values()])
         result = super().call(context, function, *arguments, **options)
-        self.calls += len(result) if isinstance(result, range) else 1
-        if self.calls > _MOST_STEPS:
-            raise ValueError(f"it took over {_MOST_STEPS:,} steps for one row")
+        self.steps += len(result) if isinstance(result, range) else 1
+        if self.steps > _MAX_STEPS:
+            raise ValueError(f"it took over {_MAX_STEPS:,} steps for one row")
         if name in ("striptags", "unescape") and isinstance(result, str):
             return one_line(result)  # they decode entities, and `&#10;` is a line break
         return result
@@ -110,17 +114,17 @@ class Sandbox(ImmutableSandboxedEnvironment):
 
 
 class _FieldChecker(SandboxedFormatter):
-    """It refuses a field of `str.format` that cannot be printed."""
+    """Raises an error for any field of `str.format` that is not printable."""
 
     def convert_field(self, value: Any, conversion: str | None) -> Any:
-        return super().convert_field(printable(value), conversion)
+        return super().convert_field(ensure_printable(value), conversion)
 
 
-def _check_format_arguments(pattern: str, given: Any) -> None:
-    if isinstance(given, Mapping) and "%(" in pattern:
-        given = tuple(given.values())
-    for argument in given if isinstance(given, tuple) else [given]:
-        printable(argument)
+def _check_format_arguments(pattern: str, operand: Any) -> None:
+    if isinstance(operand, Mapping) and "%(" in pattern:
+        operand = tuple(operand.values())
+    for argument in operand if isinstance(operand, tuple) else [operand]:
+        ensure_printable(argument)
 
 
 def _check_widths(arguments: Iterable[Any]) -> None:
@@ -128,7 +132,7 @@ def _check_widths(arguments: Iterable[Any]) -> None:
     check_length(max(widths, default=0))
 
 
-def _bounded(padding: Callable[..., Any]) -> Callable[..., Any]:
+def _limit_width(padding: Callable[..., Any]) -> Callable[..., Any]:
     # The widths follow the value, which follows the context if the filter takes one.
     first_width = 2 if hasattr(padding, "jinja_pass_arg") else 1
 
@@ -141,5 +145,6 @@ def _bounded(padding: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def check_length(length: float) -> None:
-    if length > LONGEST_OUTPUT:
-        raise ValueError(f"it wrote over {LONGEST_OUTPUT:,} characters for one row")
+    """Raise an error if output of this length would exceed the limit."""
+    if length > MAX_OUTPUT_LENGTH:
+        raise ValueError(f"it wrote over {MAX_OUTPUT_LENGTH:,} characters for one row")

@@ -1,4 +1,4 @@
-"""A sandboxed Jinja file with an `intro` block, written once, and an `example` block for a row."""
+"""Loads and renders templates: Jinja files with an `intro` block and a per-row `example` block."""
 
 import re
 from contextlib import suppress
@@ -14,13 +14,13 @@ from harness.errors import InputError
 from harness.files import TEMPLATES, read_text
 from harness.prompts.answer import answer_lines, guard_answer
 from harness.prompts.line_breaks import add_soft_breaks, begins_with_whitespace, resolve_soft_breaks
-from harness.prompts.messages import error_line, explain
+from harness.prompts.messages import error_line, explain_error
 from harness.prompts.order import ColumnOrder, check_order, late_column_message
 from harness.prompts.sandbox import Sandbox, check_length
 from harness.prompts.text import ANSWER, TRACE
 from harness.prompts.values import Row, with_trace
 
-RENDERING_VERSION = 2  # raise it when the same template would give other prompts
+RENDERING_VERSION = 2  # increase this when a template would render differently
 
 STARTER = """\
 {# Describe this template here, in one line. #}
@@ -50,7 +50,7 @@ class _Compiled:
     template: jinja2.Template
     answer_lines: list[int]
     order: ColumnOrder
-    begins_with_whitespace: bool  # of the example
+    begins_with_whitespace: bool  # whether the `example` block does
 
 
 @cache
@@ -69,7 +69,11 @@ def _compile(source: str) -> _Compiled:
 
 @dataclass(frozen=True)
 class Template:
-    """It never holds a label: `answer` is a mark that is filled in, or cut at, afterwards."""
+    """A prompt template, rendered in a sandbox.
+
+    It never receives a label, which rules out label leakage. `answer` is only a placeholder: after
+    rendering, the caller either puts a shot's label there or ends the prompt there.
+    """
 
     path: Path
     source: str
@@ -95,52 +99,60 @@ class Template:
 
     @property
     def summary(self) -> str:
+        """The first line of the comment that opens the file, if there is one."""
         comment = re.match(r"\{#\s*(.*?)\s*(#\}|\n)", self.source)
         return comment[1] if comment else ""
 
     @property
     def tells(self) -> bool:
-        """Whether it may read the task's narrative."""
+        """Whether the template may use the task's narrative sentences."""
         return "narrative" in self.source
 
     @cached_property
     def built_in(self) -> bool:
-        """Whether its text is that of a built-in template, wherever the file is."""
+        """Whether the source equals that of a built-in template, wherever the file is."""
         return any(read_text(path) == self.source for path in TEMPLATES.built_in.glob("*.jinja"))
 
     @property
     def identity(self) -> Any:
-        """What stored scores are keyed by. Built-in templates read alike in every version."""
+        """The template's part of a cache key. Built-in ones render alike in every version."""
         return self.source if self.built_in else [self.source, RENDERING_VERSION]
 
     def intro(self, variables: dict[str, Any]) -> str:
         if "intro" not in self._compiled.template.blocks:
             return ""
         text = self._render("intro", variables)
-        return self._apart_from_next(text) if text else ""
+        return self._ensure_separator(text) if text else ""
 
     def example(self, variables: dict[str, Any], row: Row) -> tuple[str, str]:
-        """The text before the answer and the text after it."""
+        """Render a row, and return the text before the answer and the text after it."""
         before, after = self._split(variables, row)
-        return before, self._apart_from_next(after)
+        return before, self._ensure_separator(after)
 
     def traced_example(self, variables: dict[str, Any], row: Row) -> tuple[str, str]:
-        """The same two texts, with marks around what each column wrote."""
-        return self._split(variables, Row([with_trace(cell, at) for at, cell in enumerate(row)]))
+        """Render a row as `example` does, with trace markers around each column's text."""
+        return self._split(
+            variables, Row([with_trace(cell, index) for index, cell in enumerate(row)])
+        )
 
     def check_printed_order(self, variables: dict[str, Any], row: Row) -> None:
-        """Find the late columns that the source does not show, such as those that a loop skips."""
+        """Render a row to find columns that are printed only after the answer.
+
+        This catches what static analysis cannot, such as a column that a loop skips.
+        """
         if not self._compiled.order.uncertain:
             return
         early = late = set[str]()
-        # Marks can upset a template that measures its text, and a cell can hold a false mark.
+        # Trace markers can break a template that measures its text, and a cell can contain text
+        # that looks like a marker.
         with suppress(InputError, IndexError):
             early, late = (
-                {row[int(at)].column.key for at, _ in TRACE.findall(text)}
+                {row[int(index)].column.key for index, _ in TRACE.findall(text)}
                 for text in self.traced_example(variables, row)
             )
-        # Values that are printed through `.value` have no marks, so no marks prove nothing.
-        if early and (unseen := late - early - self._compiled.order.named_early):
+        # Values printed through `.value` have no markers, so finding none is inconclusive.
+        unseen = late - early - self._compiled.order.named_before_answer
+        if early and unseen:
             message = late_column_message(f"'{min(unseen)}'")
             raise self._error(self._compiled.answer_lines[0], message)
 
@@ -157,7 +169,7 @@ class Template:
         place = f"{self.path}, line {line}" if line else self.path
         return InputError(f"{place}: {message}")
 
-    def _apart_from_next(self, text: str) -> str:
+    def _ensure_separator(self, text: str) -> str:
         if text[-1:].isspace() or self._compiled.begins_with_whitespace:
             return text
         return text + "\n"
@@ -177,26 +189,30 @@ class Template:
         compiled = self._compiled.template
         try:
             context = compiled.new_context(variables)
-            cast(Sandbox, compiled.environment).calls = 0
+            cast(Sandbox, compiled.environment).steps = 0
             if compiled.blocks:
                 self._run_top_level(compiled, context)
             pieces = []
             length = 0
             for piece in compiled.blocks.get(block, compiled.root_render_func)(context):
                 pieces.append(piece)
-                check_length(length := length + len(piece))
+                length += len(piece)
+                check_length(length)
         except Exception as error:  # a template can raise whatever its expressions raise
-            raise self._error(error_line(error, compiled), explain(error, variables)) from None
+            raise self._error(
+                error_line(error, compiled), explain_error(error, variables)
+            ) from None
         return resolve_soft_breaks("".join(pieces))
 
     @staticmethod
     def _run_top_level(compiled: jinja2.Template, context: jinja2.runtime.Context) -> None:
-        """Run what stands outside the blocks, so that its macros and variables exist in them."""
-        blocks, context.blocks = context.blocks, {name: [_nothing] for name in compiled.blocks}
-        if loose := "".join(compiled.root_render_func(context)).strip():
-            raise ValueError(f"{loose[:40]!r} is outside the blocks; move it into intro or example")
+        """Run the code outside the blocks, so that the blocks can use its macros and variables."""
+        blocks = context.blocks
+        context.blocks = {name: [_empty_block] for name in compiled.blocks}
+        if stray := "".join(compiled.root_render_func(context)).strip():
+            raise ValueError(f"{stray[:40]!r} is outside the blocks; move it into intro or example")
         context.blocks = blocks
 
 
-def _nothing(context: jinja2.runtime.Context) -> Any:
+def _empty_block(context: jinja2.runtime.Context) -> Any:
     yield ""

@@ -1,4 +1,4 @@
-"""Text from a table: it compares as its real value, and prints as one safe line."""
+"""Text from a table, which compares as its raw value but prints as one escaped line."""
 
 import operator
 import re
@@ -6,24 +6,28 @@ from collections.abc import Callable, Iterator
 from functools import wraps
 from typing import Any, Self
 
-ANSWER, BREAK, SLOT = "\ue000", "\ue001", "\ue002"  # private-use marks; `one_line` escapes them
-TRACE = re.compile("\ue003(\\d+)\ue004(.*?)\ue005", re.DOTALL)  # what `marked` writes
-_UNPRINTED = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ue000-\ue002]")
-# These use the printed text: the sandbox must recognise `format`, and bytes cannot be escaped.
+# These markers are private-use characters. `one_line` escapes them, so no cell can contain one.
+ANSWER = "\ue000"  # where the label goes
+BREAK = "\ue001"  # where the text is split before it is tokenized
+SLOT = "\ue002"  # where the row being scored goes in a chat template
+TRACE = re.compile("\ue003(\\d+)\ue004(.*?)\ue005", re.DOTALL)  # see `add_trace_markers`
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ue000-\ue002]")
+# These methods use the printed text, because the sandbox must be able to recognise `format`, and
+# because bytes cannot be escaped afterwards.
 _ON_PRINTED_TEXT = {"encode", "format", "format_map", "maketrans"}
 
 
 def one_line(text: str) -> str:
-    """A line break or control character becomes its backslash escape."""
-    return _UNPRINTED.sub(_escape, text)
+    """Replace each line break or control character with its backslash escape."""
+    return _UNPRINTABLE.sub(_escape, text)
 
 
-def _escape(found: re.Match[str]) -> str:
-    return found[0].encode("unicode_escape").decode()
+def _escape(match: re.Match[str]) -> str:
+    return match[0].encode("unicode_escape").decode()
 
 
-def marked(text: str, trace: int | None) -> str:
-    """The text between marks that hold its column's number, if there is one."""
+def add_trace_markers(text: str, trace: int | None) -> str:
+    """Wrap text in markers that carry the column index `trace`, unless that is None."""
     return text if trace is None else f"\ue003{trace}\ue004{text}\ue005"
 
 
@@ -43,12 +47,16 @@ def _comparison(compare: Callable[[Any, Any], bool]) -> Callable[["Text", Any], 
 
 
 class Text(str):
-    """The string itself is the escaped text, so code that ignores this class prints it safely."""
+    """A string whose comparisons and methods use the raw value, but which prints escaped.
+
+    The underlying `str` is the escaped text, so code that is unaware of this class still prints it
+    safely.
+    """
 
     __slots__ = ("_stored", "text", "trace")
-    _stored: Any  # the real value
+    _stored: Any  # the raw, unescaped value
     text: str
-    trace: int | None  # the column's number, when its text is to be found again
+    trace: int | None  # the column's index, if its text is being traced through the output
 
     def __new__(cls, text: str, stored: str, trace: int | None = None) -> Self:
         self = super().__new__(cls, text)
@@ -74,41 +82,41 @@ class Text(str):
         return len(self._stored)
 
     def __iter__(self) -> Iterator[str]:
-        return map(self._derived, self._stored)
+        return map(self._wrap_result, self._stored)
 
     def __getitem__(self, index: Any) -> Any:
-        return self._derived(self._stored[index])
+        return self._wrap_result(self._stored[index])
 
     def __add__(self, other: Any) -> Any:
-        return _concatenated(self, other) if isinstance(other, str) else NotImplemented
+        return _concatenate(self, other) if isinstance(other, str) else NotImplemented
 
     def __radd__(self, other: Any) -> Any:
-        return _concatenated(other, self) if isinstance(other, str) else NotImplemented
+        return _concatenate(other, self) if isinstance(other, str) else NotImplemented
 
     def __str__(self) -> str:
-        return marked(self.text, self.trace)
+        return add_trace_markers(self.text, self.trace)
 
     def __repr__(self) -> str:
-        return marked(repr(self._stored), self.trace)
+        return add_trace_markers(repr(self._stored), self.trace)
 
-    def _derived(self, result: Any) -> Any:
-        """What was computed from the real value, with its strings made safe again."""
+    def _wrap_result(self, result: Any) -> Any:
+        """Escape any strings in a result that was computed from the raw value."""
         if isinstance(result, str):
             return Text(one_line(result), result, self.trace)
         if isinstance(result, list | tuple):
-            return type(result)(map(self._derived, result))
+            return type(result)(map(self._wrap_result, result))
         return result
 
 
-def _concatenated(left: str, right: str) -> Text:
-    """A line break that the template itself adds stays one."""
+def _concatenate(left: str, right: str) -> Text:
+    """Join two strings without escaping a line break that the template itself adds."""
     return Text(str(left) + str(right), _unescaped(left) + _unescaped(right))
 
 
-def _on_real_value(method: Callable[..., Any]) -> Callable[..., Any]:
+def _on_raw_value(method: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(method)
     def apply(self: Text, *arguments: Any, **options: Any) -> Any:
-        return self._derived(method(self._stored, *_unescaped(arguments), **options))
+        return self._wrap_result(method(self._stored, *_unescaped(arguments), **options))
 
     return apply
 
@@ -121,4 +129,4 @@ for _name in vars(str):
     if _name in _ON_PRINTED_TEXT:
         setattr(Text, _name, _on_printed_text(_name))
     elif not _name.startswith("_"):
-        setattr(Text, _name, _on_real_value(getattr(str, _name)))
+        setattr(Text, _name, _on_raw_value(getattr(str, _name)))

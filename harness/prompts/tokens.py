@@ -1,4 +1,7 @@
-"""The one place where text becomes token ids: prompt and label together, for every backend."""
+"""The only place where prompts become token ids, so that every backend gets the same ones.
+
+A prompt is always tokenized together with each label.
+"""
 
 import re
 from collections.abc import Sequence
@@ -9,16 +12,18 @@ from harness.engines.base import Ids, Prompt, common_length
 from harness.errors import CellError
 from harness.prompts.text import BREAK, SLOT
 
-_OVERLAP = 200  # characters of the shared beginning that are tokenized again with each row
-_UNSETTLED = 8  # its last tokens, which may merge with what follows
-_TRANSCRIPT = (  # for a base model, which has no chat template
+_OVERLAP_CHARACTERS = 200  # this much of the shared text is tokenized again with each row
+_UNSTABLE_TOKENS = 8  # this many of its last tokens may merge with the text that follows
+_FALLBACK_CHAT_TEMPLATE = (  # for a base model, which has no chat template
     "{% for m in messages %}{{ m.role | capitalize }}: {{ m.content }}\n\n{% endfor %}Assistant: "
 )
 _TODAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
-_FIXED_DAY = datetime(2024, 7, 26)
+_FIXED_DATE = datetime(2024, 7, 26)
 
 
 class Tokens:
+    """Wraps a Hugging Face tokenizer so that table text can never act as a control token."""
+
     def __init__(self, tokenizer: Any) -> None:
         self.tokenizer = tokenizer
         controls = [
@@ -27,20 +32,28 @@ class Tokens:
             if len(token.content) > 1 and (token.special or token.content.startswith("<"))
         ]
         self._control = re.compile("(?=" + ("|".join(map(re.escape, controls)) or "(?!)") + ").")
-        marked, bare = (tokenizer.encode("a", add_special_tokens=add) for add in (True, False))
-        self.start: Ids = tuple(marked[: marked.index(bare[0])])  # BOS, for models that take one
+        with_special = tokenizer.encode("a", add_special_tokens=True)
+        bare = tokenizer.encode("a", add_special_tokens=False)
+        # This is the BOS token, for models that take one.
+        self.start: Ids = tuple(with_special[: with_special.index(bare[0])])
 
-    def as_text(self, text: str) -> str:
-        """Mark a break inside each control token, so that it is spelt out and not obeyed."""
+    def escape_control_tokens(self, text: str) -> str:
+        """Insert a `BREAK` into each control token, so that it is tokenized as ordinary text."""
         return self._control.sub(lambda first: first[0] + BREAK, text)
 
-    def chat(self, turns: Sequence[str]) -> tuple[str, str]:
-        """Alternating turns, the user's first and last: the text up to their end, and after it."""
+    def apply_chat_template(self, turns: Sequence[str]) -> tuple[str, str]:
+        """Format alternating turns as a chat. The first and the last turn are the user's.
+
+        Returns the text up to the end of the last turn's content, and the text that follows it.
+        """
         turns = [*turns[:-1], turns[-1] + SLOT]
         text = self.tokenizer.apply_chat_template(
             [
-                {"role": ("user", "assistant")[at % 2], "content": self.as_text(turn)}
-                for at, turn in enumerate(turns)
+                {
+                    "role": ("user", "assistant")[index % 2],
+                    "content": self.escape_control_tokens(turn),
+                }
+                for index, turn in enumerate(turns)
             ],
             chat_template=self._chat_template(),
             tokenize=False,
@@ -53,11 +66,16 @@ class Tokens:
         return before, after
 
     def _chat_template(self) -> str:
-        """With a fixed day in place of today, or the scores would change at midnight."""
-        source = self.tokenizer.get_chat_template() if self.tokenizer.chat_template else _TRANSCRIPT
-        return _TODAY.sub(lambda call: repr(_FIXED_DAY.strftime(call[2])), source)
+        """Return the chat template with a fixed date, or scores would change at midnight."""
+        source = (
+            self.tokenizer.get_chat_template()
+            if self.tokenizer.chat_template
+            else _FALLBACK_CHAT_TEMPLATE
+        )
+        return _TODAY.sub(lambda call: repr(_FIXED_DATE.strftime(call[2])), source)
 
     def encode(self, texts: Sequence[str]) -> list[Ids]:
+        """Tokenize each text. No token spans a `BREAK` marker."""
         pieces = [text.split(BREAK) for text in texts]
         flat = [piece for text in pieces for piece in text]
         encoded = iter(
@@ -67,42 +85,55 @@ class Tokens:
         )
         return [sum((tuple(next(encoded)) for _ in text), ()) for text in pieces]
 
-    def readable(self, text: str, label: str, label_ids: Ids) -> str:
-        """The text that a prompt's ids stand for: a space that joined the label is not in it."""
+    def prompt_text(self, text: str, label: str, label_ids: Ids) -> str:
+        """Return the text of a prompt's ids, without a space that became part of the label."""
         whole = text.replace(BREAK, "") + label
-        spelt = self.tokenizer.decode(label_ids, clean_up_tokenization_spaces=False)
-        return whole.removesuffix(spelt if whole.endswith(spelt) else label)
+        label_text = self.tokenizer.decode(label_ids, clean_up_tokenization_spaces=False)
+        return whole.removesuffix(label_text if whole.endswith(label_text) else label)
 
 
-class Continuations:
-    """Prompts that begin with one long `head`, which is tokenized once."""
+class SharedPrefixEncoder:
+    """Tokenizes prompts that all begin with one long text, `head`, which is tokenized only once."""
 
     def __init__(self, tokens: Tokens, start: Ids, head: str, labels: tuple[str, str]) -> None:
-        self.tokens, self.start, self.head, self.labels = tokens, start, head, labels
-        head_ids, overlap_ids = tokens.encode([head, head[-_OVERLAP:]])
-        anchored = head_ids[-2 * _UNSETTLED :] == overlap_ids[-2 * _UNSETTLED :]
-        if len(head) > _OVERLAP and len(overlap_ids) > 2 * _UNSETTLED and anchored:
-            self._overlap, self._anchor = head[-_OVERLAP:], overlap_ids[:-_UNSETTLED]
-            self._settled = start + head_ids[:-_UNSETTLED]
+        self.tokens = tokens
+        self.start = start
+        self.head = head
+        self.labels = labels
+        head_ids, overlap_ids = tokens.encode([head, head[-_OVERLAP_CHARACTERS:]])
+        anchored = head_ids[-2 * _UNSTABLE_TOKENS :] == overlap_ids[-2 * _UNSTABLE_TOKENS :]
+        if len(head) > _OVERLAP_CHARACTERS and len(overlap_ids) > 2 * _UNSTABLE_TOKENS and anchored:
+            self._overlap = head[-_OVERLAP_CHARACTERS:]
+            self._anchor = overlap_ids[:-_UNSTABLE_TOKENS]
+            self._stable_ids = start + head_ids[:-_UNSTABLE_TOKENS]
         else:
-            self._overlap, self._anchor, self._settled = head, (), start
-        self.prefix, self._extra = self._settled, Ids()
+            self._overlap = head
+            self._anchor = ()
+            self._stable_ids = start
+        self.prefix = self._stable_ids
+        self._shared_row_ids = Ids()
 
-    def share(self, samples: Sequence[str]) -> None:
-        """Move the tokens that these continuations all begin with into the prefix."""
+    def extend_prefix(self, samples: Sequence[str]) -> None:
+        """Move the tokens that all of these sample texts begin with into the shared prefix."""
         tails = [prompt.tail for prompt in self.prompts(samples) if prompt.prefix is self.prefix]
         if tails:
-            self._extra = min(tails)[: common_length(min(tails), max(tails))][:-1]
-            self.prefix = self._settled + self._extra
+            common = min(tails)[: common_length(min(tails), max(tails))]
+            self._shared_row_ids = common[:-1]  # a prompt's tail must not be empty
+            self.prefix = self._stable_ids + self._shared_row_ids
 
     def prompts(self, texts: Sequence[str]) -> list[Prompt]:
-        labels = [self.tokens.as_text(label) for label in self.labels]
-        encoded = self.tokens.encode([self._overlap + t + label for t in texts for label in labels])
-        lead = self._anchor + self._extra
+        """Tokenize `head` followed by each text, and split off the two labels' tokens."""
+        labels = [self.tokens.escape_control_tokens(label) for label in self.labels]
+        encoded = self.tokens.encode(
+            [self._overlap + text + label for text in texts for label in labels]
+        )
+        expected_start = self._anchor + self._shared_row_ids
         prompts = []
         for text, *pair in zip(texts, encoded[::2], encoded[1::2], strict=True):
-            prefix, cut = self.prefix, len(lead)
-            if common_length(*pair) <= cut or pair[0][:cut] != lead:  # it reaches into the prefix
+            prefix = self.prefix
+            cut = len(expected_start)
+            if common_length(*pair) <= cut or pair[0][:cut] != expected_start:
+                # This row does not continue the shared prefix, so tokenize its whole prompt.
                 whole = self.tokens.encode([self.head + text + label for label in labels])
                 pair = [self.start + ids for ids in whole]
                 cut = min(common_length(prefix, pair[0]), common_length(*pair) - 1)
@@ -111,7 +142,7 @@ class Continuations:
             if end == min(map(len, pair)) or end == 0:
                 raise CellError(
                     f"The labels {self.labels[0]!r} and {self.labels[1]!r} cannot be told apart:"
-                    " the tokens of one begin the other. Try --set llm.labels=no,yes."
+                    " the tokens of one are a prefix of the other's. Try --set llm.labels=no,yes."
                 )
             label_ids = pair[0][end:], pair[1][end:]
             if self.tokens.tokenizer.unk_token_id in label_ids[0] + label_ids[1]:

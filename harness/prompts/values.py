@@ -1,11 +1,11 @@
-"""A cell acts as its value and prints in its column's format. A row holds cells."""
+"""The cells and rows that templates see. A cell acts as its value but prints formatted."""
 
 import operator
 from collections.abc import Callable, Iterator
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from harness.prompts.text import Text, marked
+from harness.prompts.text import Text, add_trace_markers
 
 if TYPE_CHECKING:
     from harness.prompts.cells import ColumnInfo
@@ -14,29 +14,32 @@ _FIELDS = ("_stored", "column", "text", "trace")
 
 
 class MissingValueError(Exception):
-    """Not a TypeError or a ValueError, which Jinja's filters would turn into a default."""
+    """Raised when a template needs a value that is missing.
+
+    It is neither a TypeError nor a ValueError, because Jinja's filters turn those into a default.
+    """
 
 
 class Cell:
-    """What every kind of cell has. `make_cell` chooses the kind."""
+    """The base class of all cells. `make_cell` chooses the subclass."""
 
     __slots__ = ()
     column: "ColumnInfo"
     text: str
     _stored: Any
-    trace: int | None  # the column's number, when its text is to be found again
+    trace: int | None  # the column's index, if its text is being traced through the output
 
     @property
     def name(self) -> str:
-        return traced(self.column.name, self.trace)
+        return trace_text(self.column.name, self.trace)
 
     @property
     def deviation(self) -> float:
-        """Standard deviations above the training rows' mean; 0 for anything but a number."""
+        """The value's z-score relative to the training rows, or 0 if it is not a number."""
         if not isinstance(self._stored, float):
             return 0.0
-        mean, spread = self.column.spread
-        return (self._stored - mean) / spread if spread > 0 else 0.0
+        mean, std = self.column.spread
+        return (self._stored - mean) / std if std > 0 else 0.0
 
     @property
     def meaning(self) -> str:
@@ -48,13 +51,13 @@ class Cell:
 
     @property
     def value(self) -> Any:
-        """A plain number, a time, one line of text, or none."""
+        """The value as a plain number, a datetime, one line of text, or None."""
         return self.text if isinstance(self._stored, str) else self._stored
 
     def __str__(self) -> str:
-        return self.text if self.trace is None else marked(self.text, self.trace)
+        return self.text if self.trace is None else add_trace_markers(self.text, self.trace)
 
-    __repr__ = __str__  # for a list of cells
+    __repr__ = __str__  # so that cells in a printed list keep their format
 
 
 class TextCell(Text, Cell):
@@ -79,7 +82,10 @@ def _on_values(operation: Callable[[Any, Any], Any]) -> Callable[[Cell, Any], An
 
 
 class TimeCell(Cell):
-    """Not a subclass of datetime, whose methods would return cells without a column."""
+    """A cell that delegates to a datetime.
+
+    It is not a subclass of datetime, whose methods would then return cells without a column.
+    """
 
     __slots__ = _FIELDS
 
@@ -104,11 +110,11 @@ class TimeCell(Cell):
         return getattr(self._stored, name)
 
     def strftime(self, pattern: str) -> str:
-        return traced(self._stored.strftime(pattern), self.trace)
+        return trace_text(self._stored.strftime(pattern), self.trace)
 
 
 class MissingCell(Cell):
-    """It is false and equals none. Whatever needs a value is an error."""
+    """A missing value. It is false and equals None, and any operation that needs a value raises."""
 
     __slots__ = _FIELDS
 
@@ -116,15 +122,15 @@ class MissingCell(Cell):
         return False
 
     def __eq__(self, other: object) -> bool:
-        return plain(other) is None
+        return raw_value(other) is None
 
     def __hash__(self) -> int:
         return hash(None)
 
     def __format__(self, specification: str) -> str:
-        return self._refuse() if specification else str(self)
+        return self._raise_missing() if specification else str(self)
 
-    def _advice(self) -> str:
+    def _missing_message(self) -> str:
         key = self.column.key
         cell = f"row.{key}" if key.isidentifier() else f"row[{key!r}]"
         return (
@@ -132,17 +138,20 @@ class MissingCell(Cell):
             f" `{{% if {cell} is not none %}}`, or give it a value with `{cell} | default(...)`."
         )
 
-    def _refuse(self, *_: Any) -> NoReturn:
-        raise MissingValueError(self._advice())
+    def _raise_missing(self, *_: Any) -> NoReturn:
+        raise MissingValueError(self._missing_message())
 
-    __lt__ = __le__ = __gt__ = __ge__ = _refuse
-    __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __pow__ = _refuse
-    __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rfloordiv__ = __rmod__ = __rpow__ = _refuse
-    __neg__ = __pos__ = __abs__ = __round__ = __int__ = __float__ = __index__ = _refuse
-    __len__ = __iter__ = __contains__ = __getitem__ = _refuse
+    __lt__ = __le__ = __gt__ = __ge__ = _raise_missing
+    __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __pow__ = _raise_missing
+    __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rfloordiv__ = __rmod__ = __rpow__ = (
+        _raise_missing
+    )
+    __neg__ = __pos__ = __abs__ = __round__ = __int__ = __float__ = __index__ = _raise_missing
+    __len__ = __iter__ = __contains__ = __getitem__ = _raise_missing
 
 
 def make_cell(column: "ColumnInfo", text: str, value: Any, trace: int | None = None) -> Cell:
+    """Create a cell of the class that matches the value's type."""
     cell: Cell
     if isinstance(value, str):
         cell = str.__new__(TextCell, text)
@@ -160,23 +169,24 @@ def make_cell(column: "ColumnInfo", text: str, value: Any, trace: int | None = N
 
 
 def with_trace(cell: Cell, trace: int | None) -> Cell:
+    """Return a copy of the cell with another trace index."""
     return make_cell(cell.column, cell.text, cell._stored, trace)
 
 
-def traced(text: str, trace: int | None) -> str:
-    """Text that prints with its column's marks, and compares without them."""
+def trace_text(text: str, trace: int | None) -> str:
+    """Return text that prints with its column's trace markers but compares without them."""
     return text if trace is None else Text(text, text, trace)
 
 
-def plain(value: Any) -> Any:
-    """The real value of a cell. It is not escaped, so it must not be printed."""
+def raw_value(value: Any) -> Any:
+    """Return a cell's underlying value. It is not escaped, so it must not be printed."""
     return value._stored if isinstance(value, Cell | Text) else value
 
 
 class Row:
-    """Loops over its cells, and gives one by its column's key: `row.amount`, `row["a b"]`.
+    """One row of cells. It is iterable, and `row.amount` or `row["a b"]` looks a cell up by key.
 
-    It has no public attribute, so a column may have any name.
+    It has no public attributes, so a column may have any name.
     """
 
     def __init__(self, cells: list[Cell]) -> None:
@@ -207,5 +217,5 @@ class Row:
 
 
 def as_mapping(value: Any) -> Any:
-    """A row as a dict of its cells by key. Anything else stays as it is."""
+    """Convert a row to a dict of its cells by key. Return any other value unchanged."""
     return {cell.column.key: cell for cell in value} if isinstance(value, Row) else value
