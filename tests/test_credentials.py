@@ -1,4 +1,4 @@
-"""No credential reaches a folder, a table or a report, whatever it is called."""
+"""No credential reaches a run's folder, a table or a report, whatever the option is called."""
 
 import hashlib
 import json
@@ -10,7 +10,7 @@ from stand_ins import fake_vllm  # noqa: F401
 
 import harness
 from harness.engines.backends import choose_engine
-from harness.engines.options import recordable, redacted, shown
+from harness.engines.options import public_options, recordable, redact_message
 from harness.errors import CellError, InputError
 
 SECRET = "Zq7vLm29XcRt4Kp8"
@@ -44,17 +44,17 @@ def options(frame, tiny):
     return {"data": "rows.csv", "model": tiny, "template": "values", "shots": 4}
 
 
-def run(options, **more):
-    more = {"method": "llm", "seeds": 1, "test_rows": 8, "out": "out/run"} | more
-    return harness.run("simulated", **options | more)
+def run(options, **overrides):
+    overrides = {"method": "llm", "seeds": 1, "test_rows": 8, "out": "out/run"} | overrides
+    return harness.run("simulated", **options | overrides)
 
 
 def assert_no_secret(*texts):
     files = {path: path.read_bytes() for path in Path("out").rglob("*") if path.is_file()}
     assert files or texts
-    for place, content in [*files.items(), *((text, text.encode()) for text in texts)]:
+    for source, content in [*files.items(), *((text, text.encode()) for text in texts)]:
         for secret in (SECRET[:8], SECRET[8:], str(DISGUISED["pin"])):
-            assert secret.encode() not in content, place
+            assert secret.encode() not in content, source
 
 
 def test_only_options_known_to_be_harmless_are_recordable():
@@ -67,18 +67,18 @@ def test_keys_ignore_credentials_and_follow_everything_else(tiny, vllm):
         return choose_engine(tiny, "vllm", "float32", None, options).identity()[-1]
 
     trusting = ORDINARY | {"trust_remote_code": True}
-    assert key(trusting) == json.dumps(trusting, sort_keys=True)  # as stored runs have it
+    assert key(trusting) == json.dumps(trusting, sort_keys=True)  # the key of stored runs
     assert key(ORDINARY | NAMED_AS_CREDENTIALS) == key(ORDINARY)
     assert key({"extra": {"token": "old", "size": 1}}) == key(
         {"extra": {"token": "new", "size": 1}}
     )
     unknown = [{"hf_overrides": {"num_key_value_heads": count}} for count in (1, 2)]
     assert key(unknown[0]) != key(unknown[1])
-    assert shown(unknown[0]) != shown(unknown[1])
+    assert public_options(unknown[0]) != public_options(unknown[1])
 
 
 def test_a_digest_is_no_plain_hash_that_a_table_could_look_up():
-    digest = shown({"sesame": "open"})["sesame"].removeprefix("digest-")
+    digest = public_options({"sesame": "open"})["sesame"].removeprefix("digest-")
     for text in ("open", '"open"'):
         assert digest not in hashlib.sha256(text.encode()).hexdigest()
 
@@ -97,21 +97,24 @@ def test_a_digest_is_no_plain_hash_that_a_table_could_look_up():
     ],
 )
 def test_a_message_loses_private_values_however_it_quotes_them(value, message, expected):
-    assert redacted(message, {"sesame": {"in": [value]}, "gpu_memory_utilization": 0.8}) == expected
+    assert (
+        redact_message(message, {"sesame": {"in": [value]}, "gpu_memory_utilization": 0.8})
+        == expected
+    )
 
 
 def test_a_run_and_its_report_hold_no_credential(options, vllm, capsys):
     engine = NAMED_AS_CREDENTIALS | DISGUISED | {"max_num_seqs": 8}
-    given = {"backend": "vllm", "engine": engine, "method": ["llm", "logistic:llm-logits"]}
-    table = run(options, **given)
+    arguments = {"backend": "vllm", "engine": engine, "method": ["llm", "logistic:llm-logits"]}
+    table = run(options, **arguments)
     assert not table.attrs["failed"] and "max_num_seqs=8" in table["variant"][0]
     assert engine.items() <= vllm.starts[0].items()
     assert harness.write_report("out/run").is_relative_to("out")
     assert_no_secret(table.to_csv(), harness.export("out/run").to_csv(), capsys.readouterr().err)
 
-    run(options, **given | {"engine": engine | {"hf_token": "renewed"}})
+    run(options, **arguments | {"engine": engine | {"hf_token": "renewed"}})
     assert len(vllm.starts) == 1
-    run(options, **given | {"engine": engine | {"sesame": "another"}})
+    run(options, **arguments | {"engine": engine | {"sesame": "another"}})
     assert len(vllm.starts) == 2
     assert harness.load("out/run").query("method == 'llm'")["variant"].nunique() == 2
 
@@ -125,11 +128,11 @@ def test_a_failure_that_quotes_the_options_is_stored_without_them(step, options,
 
 
 def test_a_saved_model_holds_no_credential(options, vllm):
-    given = options | {"backend": "vllm", "engine": NAMED_AS_CREDENTIALS | DISGUISED}
+    arguments = options | {"backend": "vllm", "engine": NAMED_AS_CREDENTIALS | DISGUISED}
     vllm.fail_once("start")
     with pytest.raises(CellError) as failure:
-        harness.fit("simulated", method="llm", **given)
-    harness.fit("simulated", method="llm", **given).save("out/model")
+        harness.fit("simulated", method="llm", **arguments)
+    harness.fit("simulated", method="llm", **arguments).save("out/model")
     assert_no_secret(str(failure.value))
 
 
@@ -141,18 +144,18 @@ def test_an_address_with_a_credential_is_refused_unquoted(form, options):
 
 
 def test_a_key_in_the_path_reaches_the_server_and_nothing_else(options, serve, tiny):
-    asked = []
+    requested_paths = []
 
     class Gateway(BaseHTTPRequestHandler):
         def do_GET(self):
-            asked.append(self.path)
+            requested_paths.append(self.path)
             self.send_response(404)
             self.end_headers()
             self.wfile.write(f"No route for {self.path}".encode())
 
     address = serve(Gateway)
     table = run(options, url=f"{address}/proxy/{SECRET}/v1")
-    assert asked == [f"/proxy/{SECRET}/v1/models"]
+    assert requested_paths == [f"/proxy/{SECRET}/v1/models"]
     assert "No route for /proxy/[hidden]" in table["note"][0]
     identity = choose_engine(tiny, "auto", "auto", f"{address}/{SECRET}", {}).identity()
     assert_no_secret(table.to_csv(), str(identity))

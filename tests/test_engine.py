@@ -1,4 +1,4 @@
-"""The local engine against a stock forward pass, on many architectures with random weights."""
+"""Checks the local engine against a stock forward pass, on many randomly initialised models."""
 
 import copy
 import subprocess
@@ -52,7 +52,7 @@ def make_prompts(count=24, prefix_length=70, labels=((7,), (9,)), longest=30):
     tails = [
         tuple(random.integers(1, 4, random.integers(1, longest)).tolist()) for _ in range(count)
     ]
-    tails += [tails[0], tails[1][:1]]  # a repeat, and a row that begins another
+    tails += [tails[0], tails[1][:1]]  # a duplicate, and a prefix of another row
     return [Prompt(prefix, tail, labels) for tail in tails]
 
 
@@ -119,49 +119,55 @@ def test_cuda_is_exact():
 
 
 @pytest.mark.skipif(not onednn.supports(torch.bfloat16), reason="needs bfloat16 in oneDNN")
-@pytest.mark.parametrize("own_total", [-10.0, 5.0, 200.0, -80.0])
-def test_prefix_attention_by_products_is_right_or_declines(own_total):
+@pytest.mark.parametrize("row_logsumexp", [-10.0, 5.0, 200.0, -80.0])
+def test_prefix_attention_by_products_is_right_or_declines(row_logsumexp):
     torch.manual_seed(0)
     query, key, value = (torch.randn(1, 2, n, 64).bfloat16() for n in (40, 301, 301))
-    own = torch.randn(1, 2, 40, 64), torch.full((1, 2, 40), own_total)
-    found = onednn.PackedPrefix(key, value).attend(query.float(), 0.5, own[1])
-    if own_total == -80:
-        assert found is None
+    within_row = torch.randn(1, 2, 40, 64), torch.full((1, 2, 40), row_logsumexp)
+    actual = onednn.PackedPrefix(key, value).attend(query.float(), 0.5, within_row[1])
+    if row_logsumexp == -80:
+        assert actual is None
         return
     expected = kernels.portable_attention(query, key, value, 0.5, None, False)
     torch.testing.assert_close(
-        kernels.merge(own, found), kernels.merge(own, expected), atol=0.03, rtol=0
+        kernels.merge(within_row, actual), kernels.merge(within_row, expected), atol=0.03, rtol=0
     )
 
 
-def test_what_is_left_after_any_batch_scores_the_same_in_bfloat16():
+def test_resuming_after_any_batch_gives_the_same_scores_in_bfloat16():
     engine = engine_for(random_model("llama").bfloat16(), batch_tokens=128)
     prompts = make_prompts(60)
-    whole, done = collect(engine, prompts), set()
+    all_scores = collect(engine, prompts)
+    done = set()
     batches = list(engine.score(prompts))
     assert len(batches) > 4
     for batch in batches[:-1]:
         done.update(batch.indices)
-        left = [at for at in range(len(prompts)) if at not in done]
-        assert collect(engine, [prompts[at] for at in left]).tolist() == whole[left].tolist()
+        remaining = [index for index in range(len(prompts)) if index not in done]
+        assert (
+            collect(engine, [prompts[index] for index in remaining]).tolist()
+            == all_scores[remaining].tolist()
+        )
 
 
 def test_a_full_device_gets_smaller_batches_and_then_a_message(monkeypatch):
     model = random_model("llama")
-    engine, room = engine_for(model), 12
+    engine = engine_for(model)
+    max_prompts = 12
     run = engine.forward.log_probs
 
     def short_of_memory(batch):
-        if len(batch) > room:
+        if len(batch) > max_prompts:
             raise torch.OutOfMemoryError
         return run(batch)
 
     monkeypatch.setattr(engine.forward, "log_probs", short_of_memory)
     assert_exact(engine, model, make_prompts())
-    room, learnt = 0, engine.batch_tokens
+    max_prompts = 0
+    reduced_tokens = engine.batch_tokens
     with pytest.raises(CellError, match="no memory for a prompt"):
         collect(engine, make_prompts())
-    assert engine.batch_tokens == learnt
+    assert engine.batch_tokens == reduced_tokens
 
 
 def test_batches_follow_free_memory():

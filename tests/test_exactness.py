@@ -1,4 +1,4 @@
-"""Stored scores of real models against a stock forward pass on the ids from `template show`."""
+"""Checks real models' stored scores against a stock forward pass on `template show`'s ids."""
 
 from functools import cache
 from importlib.resources import files
@@ -16,16 +16,16 @@ STYLES = ["plain", "chat", "turns"]
 
 
 @cache
-def stock(name):
+def stock_model(name):
     return AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
 
 
-def assert_exact(found, template, **options):
-    records = harness.show_prompts(template, "simulated", rows=found["row"], **options)
-    model = stock(options["model"])
+def assert_exact(results, template, **options):
+    records = harness.show_prompts(template, "simulated", rows=results["row"], **options)
+    model = stock_model(options["model"])
     expected = [plain_log_odds(model, r["token_ids"], r["label_ids"]) for r in records]
-    assert len(found) > 0
-    np.testing.assert_allclose(found["score"], expected, atol=1e-3)
+    assert len(results) > 0
+    np.testing.assert_allclose(results["score"], expected, atol=1e-3)
     return records
 
 
@@ -33,30 +33,30 @@ def assert_exact(found, template, **options):
 @pytest.mark.parametrize("style", STYLES)
 def test_every_template_and_style_in_float32(model, style, frame):
     options = {"data": frame, "model": model, "shots": 2, "set": {"llm.style": style}}
-    found = scores(method="llm", template=TEMPLATES, dtype="float32", test_rows=2, **options)
+    results = scores(method="llm", template=TEMPLATES, dtype="float32", test_rows=2, **options)
     for template in TEMPLATES:
-        assert_exact(found[found["template"] == template], template, **options)
+        assert_exact(results[results["template"] == template], template, **options)
 
 
 def test_labels_of_several_tokens(frame):
     labels = {"llm.labels": "above board,fraudulent transfer"}
     options = {"data": frame, "model": SMALL, "shots": 0, "set": labels}
-    found = scores(method="llm", template="list", dtype="float32", test_rows=6, **options)
-    assert min(map(len, assert_exact(found, "list", **options)[0]["label_ids"])) > 1
+    results = scores(method="llm", template="list", dtype="float32", test_rows=6, **options)
+    assert min(map(len, assert_exact(results, "list", **options)[0]["label_ids"])) > 1
 
 
 def test_bfloat16_ranks_real_rows_as_float32_does():
     options = {"data": real_data("paysim_all_frauds.csv"), "split": "stratified", "model": SMALL}
     options |= {"method": "llm", "template": "markdown", "shots": 16, "test_rows": 128}
     half, full = (scores("paysim", dtype=d, out=d, **options) for d in ("bfloat16", "float32"))
-    areas = [roc_auc_score(found["label"], found["score"]) for found in (half, full)]
-    assert abs(areas[0] - areas[1]) < 0.01
+    aucs = [roc_auc_score(results["label"], results["score"]) for results in (half, full)]
+    assert abs(aucs[0] - aucs[1]) < 0.01
     assert half["score"].nunique() >= 0.95 * full["score"].nunique()
 
 
 @pytest.fixture(scope="module")
 def llama3(tmp_path_factory):
-    """Meta's tokenizer, with Llama 3.2's rotary scaling on random weights."""
+    """Build a model with Meta's tokenizer, Llama 3.2's rotary scaling and random weights."""
     from llama_models.llama3.tokenizer import Tokenizer
     from tokenizers.processors import TemplateProcessing
     from transformers.convert_slow_tokenizer import TikTokenConverter
@@ -90,8 +90,8 @@ def llama3(tmp_path_factory):
 def test_llama_3(llama3, style, frame):
     folder, meta = llama3
     options = {"data": frame, "model": folder, "shots": 8, "set": {"llm.style": style}}
-    found = scores(method="llm", template="markdown", dtype="float32", test_rows=12, **options)
-    for record in assert_exact(found, "markdown", **options):
+    results = scores(method="llm", template="markdown", dtype="float32", test_rows=12, **options)
+    for record in assert_exact(results, "markdown", **options):
         ids = meta.encode(record["prompt"], bos=style == "plain", eos=False, allowed_special="all")
         assert record["token_ids"] == ids
         assert ids.count(meta.bos_id) == 1

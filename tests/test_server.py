@@ -1,4 +1,4 @@
-"""Faults that a real server cannot be made to show on demand. test_vllm.py uses a real one."""
+"""Server faults that a real vLLM cannot produce on demand. test_vllm.py uses a real server."""
 
 import json
 import threading
@@ -16,8 +16,8 @@ KEY = "test-key-that-must-not-be-stored"
 
 @pytest.fixture
 def server(serve, tiny, monkeypatch):
-    """Scores are a function of the prompt. `fault` names what to do with the nth request."""
-    state = SimpleNamespace(fault=lambda n: None, asked=0, answered=0, root=tiny)
+    """A mock server whose scores depend only on the prompt. `fault(n)` breaks the nth request."""
+    state = SimpleNamespace(fault=lambda n: None, requests=0, answered=0, root=tiny)
     lock = threading.Lock()
 
     class Handler(BaseHTTPRequestHandler):
@@ -34,8 +34,8 @@ def server(serve, tiny, monkeypatch):
         def do_POST(self):
             request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             with lock:
-                state.asked += 1
-                fault = state.fault(state.asked)
+                state.requests += 1
+                fault = state.fault(state.requests)
                 state.answered += fault is None
             if fault == "stall":
                 time.sleep(1)
@@ -44,13 +44,15 @@ def server(serve, tiny, monkeypatch):
             if isinstance(fault, int):
                 return self.reply(fault, {"error": self.headers["Authorization"]})
             prompt, tokens = request["prompt"], request["logprob_token_ids"]
-            found = {f"token_id:{token}": -(sum(prompt) * token % 997) / 100 for token in tokens}
+            log_probs = {
+                f"token_id:{token}": -(sum(prompt) * token % 997) / 100 for token in tokens
+            }
             if fault == "no label":
-                found.popitem()
+                log_probs.popitem()
             if fault == "floor":
-                found = dict.fromkeys(found, -9999.0)
+                log_probs = dict.fromkeys(log_probs, -9999.0)
             body = {"model": "alias", "usage": {"prompt_tokens": len(prompt) - (fault == "cut")}}
-            choice = {"logprobs": None if fault == "empty" else {"top_logprobs": [found]}}
+            choice = {"logprobs": None if fault == "empty" else {"top_logprobs": [log_probs]}}
             return self.reply(200, body | {"choices": [choice]})
 
     monkeypatch.setenv("VLLM_API_KEY", KEY)
@@ -67,7 +69,7 @@ def server(serve, tiny, monkeypatch):
 
 
 @pytest.mark.parametrize("fault", [429, 500, "stall", "die"])
-def test_a_passing_fault_is_retried(server, fault):
+def test_a_transient_fault_is_retried(server, fault):
     server.run("clean")
     server.fault = lambda n: fault if n in (45, 60) else None
     assert server.run(retries=2)["status"] == "ok"
@@ -75,11 +77,11 @@ def test_a_passing_fault_is_retried(server, fault):
 
 
 @pytest.mark.parametrize("fault", [429, 500, "stall", "die", "no label", "floor", "empty", "cut"])
-def test_a_lasting_fault_costs_no_score_and_makes_none_up(server, fault):
+def test_a_persistent_fault_neither_loses_nor_invents_scores(server, fault):
     server.fault = lambda n: fault if n > 17 else None
     assert server.run(retries=1)["status"] == "failed"
     assert harness.export("out").empty
-    assert server.asked <= 17 + 4 * 2
+    assert server.requests <= 17 + 4 * 2
     assert not any(KEY.encode() in f.read_bytes() for f in Path("out").rglob("*") if f.is_file())
     server.fault = lambda n: None
     assert server.run()["status"] == "ok"
@@ -93,4 +95,4 @@ def test_another_model_or_a_missing_key_is_named(server, monkeypatch):
     assert "serves other/model, not" in server.run()["note"]
     monkeypatch.delenv("VLLM_API_KEY")
     assert "Put its key in VLLM_API_KEY" in server.run()["note"]
-    assert server.asked == 0
+    assert server.requests == 0

@@ -1,1 +1,4 @@
-"""Token ids in, log-odds out. Needs only torch, transformers and numpy."""
+"""Inference engines, which turn token ids into log-odds of fraud.
+
+This package needs only torch, transformers and numpy.
+"""

@@ -1,4 +1,4 @@
-"""Choosing a backend, and keeping one engine loaded at a time."""
+"""Chooses a backend for a model, and keeps one engine loaded at a time."""
 
 import json
 import re
@@ -21,15 +21,15 @@ from harness.engines.models import (
     overflows_in_float16,
     resolve_model,
 )
-from harness.engines.options import shown, shown_url
+from harness.engines.options import public_options, public_url
 from harness.errors import CellError, HarnessError, InputError, suggest
 
 Result = TypeVar("Result")
 
-# Engine options that describe a cluster's machines, which may differ from this one.
+# These engine options describe a cluster's machines, which may differ from this one.
 CLUSTER_DEVICE = "default_device"
 CLUSTER_DTYPE = "default_dtype"
-_OPTIONS = {  # each setting's valid values, as JSON; vLLM checks its own
+_OPTION_PATTERNS = {  # each setting's valid values, as JSON; vLLM validates its own
     "transformers": {
         "batch_tokens": r"[1-9]\d*",
         "device": r'"(cpu|mps|cuda(:\d+)?)"',
@@ -37,12 +37,14 @@ _OPTIONS = {  # each setting's valid values, as JSON; vLLM checks its own
     },
     "server": {"concurrency": r"[1-9]\d*", "retries": r"\d+", "timeout": r"(?=.*[1-9])[\d.]+"},
 }
-_NOT_FOR_VLLM = {name for known in _OPTIONS.values() for name in known} - {"trust_remote_code"}
+_NOT_FOR_VLLM = {name for patterns in _OPTION_PATTERNS.values() for name in patterns} - {
+    "trust_remote_code"
+}
 
 
 @dataclass(frozen=True)
 class EngineSpec:
-    """An engine with nothing left to choose."""
+    """A fully resolved description of an engine: no field is still `auto`."""
 
     model: Model
     backend: str
@@ -51,32 +53,40 @@ class EngineSpec:
     options: str  # JSON, so that a spec can be hashed; it may hold credentials
 
     def identity(self) -> list[str]:
-        """All that can change a score. How patiently a server is asked cannot."""
+        """Return the engine's part of a cache key: everything that can change a score.
+
+        A server's timeout, retries and concurrency cannot, so they are left out.
+        """
         if self.backend == "server":
-            return [self.model.fingerprint, self.backend, self.dtype, shown_url(self.where), ""]
+            return [self.model.fingerprint, self.backend, self.dtype, public_url(self.where), ""]
         options = json.dumps(self.shown(), sort_keys=True)
         return [self.model.fingerprint, self.backend, self.dtype, self.where, options]
 
     def shown(self) -> dict[str, Any]:
-        """What a table's line says of the engine, over and above its learner's settings."""
+        """Return the engine options that a result row lists after the learner's settings."""
         if self.backend != "server":
-            return shown(json.loads(self.options))
-        url = shown_url(self.where)
+            return public_options(json.loads(self.options))
+        url = public_url(self.where)
         return {} if url == self.where else {"url": url}
 
     def context_length(self) -> int | None:
+        """Return the most tokens that a prompt may have, or None if that is unknown."""
         limit = context_length(self.model)
         if self.backend == "transformers":
             return limit
-        asked = json.loads(self.options).get("max_model_len")
-        limit = asked if isinstance(asked, int) and asked > 0 else limit
-        return limit and limit - 1  # vLLM keeps a place for the token that it generates
+        requested = json.loads(self.options).get("max_model_len")
+        limit = requested if isinstance(requested, int) and requested > 0 else limit
+        return limit and limit - 1  # vLLM reserves one position for the token that it generates
 
 
 def choose_engine(
     name: str, backend: Backend, dtype: Dtype, url: str | None, options: dict[str, Any]
 ) -> EngineSpec:
-    """The engine takes the options that are its backend's, since a run may have several."""
+    """Resolve the backend, device and dtype for a model.
+
+    The spec keeps only the options that belong to its backend, because one run may use several
+    backends.
+    """
     options = dict(options)
     cluster_device = options.pop(CLUSTER_DEVICE, None)
     cluster_dtype = options.pop(CLUSTER_DTYPE, None)
@@ -94,41 +104,43 @@ def choose_engine(
 
         if dtype != "auto":
             raise InputError("A server's dtype is set when it starts. Leave out --dtype.")
-        return EngineSpec(model, backend, dtype, base_url(url), _options_of(backend, options))
-    asked_device = None if backend == "vllm" else options.get("device")
-    device = asked_device or cluster_device or best_device()
+        return EngineSpec(model, backend, dtype, base_url(url), _backend_options(backend, options))
+    requested_device = None if backend == "vllm" else options.get("device")
+    device = requested_device or cluster_device or best_device()
     if backend == "auto":
-        ours = options.keys() & _OPTIONS["transformers"].keys() & _NOT_FOR_VLLM
-        backend = "vllm" if not ours and _vllm_can_run(model, device) else "transformers"
-    encoded = _options_of(backend, options)
-    chosen = _default_dtype(model, device, cluster_dtype) if dtype == "auto" else dtype
-    return EngineSpec(model, backend, chosen, device, encoded)
+        transformers_only = options.keys() & _OPTION_PATTERNS["transformers"].keys() & _NOT_FOR_VLLM
+        backend = (
+            "vllm" if not transformers_only and _vllm_can_run(model, device) else "transformers"
+        )
+    options_json = _backend_options(backend, options)
+    resolved_dtype = _default_dtype(model, device, cluster_dtype) if dtype == "auto" else dtype
+    return EngineSpec(model, backend, resolved_dtype, device, options_json)
 
 
 def check_options_are_used(options: Iterable[str], specs: Iterable[EngineSpec]) -> None:
-    """Each of a run's engine options must reach one of its engines."""
-    taken = {name for spec in specs for name in json.loads(spec.options)}
+    """Raise an error for an engine option that none of the run's engines accepts."""
+    used = {name for spec in specs for name in json.loads(spec.options)}
     for name in options:
-        if name not in {*taken, CLUSTER_DEVICE, CLUSTER_DTYPE}:
+        if name not in {*used, CLUSTER_DEVICE, CLUSTER_DTYPE}:
             raise InputError(
                 f"No backend of this run has the setting '{name}'. Leave it out, or name the"
                 " backend that it is for with --backend."
             )
 
 
-def _options_of(backend: str, options: dict[str, Any]) -> str:
-    """The backend's own options, checked, as JSON."""
+def _backend_options(backend: str, options: dict[str, Any]) -> str:
+    """Validate the options that belong to this backend, and return them as JSON."""
     if backend == "vllm":
-        own = {name: value for name, value in options.items() if name not in _NOT_FOR_VLLM}
-        return json.dumps(own, sort_keys=True)
-    known = _OPTIONS[backend]
+        vllm_options = {name: value for name, value in options.items() if name not in _NOT_FOR_VLLM}
+        return json.dumps(vllm_options, sort_keys=True)
+    patterns = _OPTION_PATTERNS[backend]
     for name, value in options.items():
-        if name in known and not re.fullmatch(known[name], json.dumps(value)):
-            raise InputError(f"{value!r} is not a possible value of the engine setting '{name}'.")
-        if name not in {*known, *_NOT_FOR_VLLM} and not find_spec("vllm"):
-            hint = suggest(name, known)
+        if name in patterns and not re.fullmatch(patterns[name], json.dumps(value)):
+            raise InputError(f"{value!r} is not a valid value for the engine setting '{name}'.")
+        if name not in {*patterns, *_NOT_FOR_VLLM} and not find_spec("vllm"):
+            hint = suggest(name, patterns)
             raise InputError(f"The {backend} backend has no setting '{name}'. {hint}")
-    return json.dumps({name: options[name] for name in known if name in options}, sort_keys=True)
+    return json.dumps({name: options[name] for name in patterns if name in options}, sort_keys=True)
 
 
 def _default_dtype(model: Model, device: str, cluster_dtype: str | None) -> str:
@@ -145,20 +157,21 @@ def _vllm_can_run(model: Model, device: str) -> bool:
 
 
 class Engines:
-    """Asking for another engine first frees the one that is loaded."""
+    """Holds at most one loaded engine. Requesting a different one frees the current one first."""
 
     def __init__(self) -> None:
         self.on_start: Callable[[EngineSpec, Engine], None] | None = None
         self._loaded: tuple[EngineSpec, Engine] | None = None
         self._failures: dict[EngineSpec, str] = {}
-        self._spare_bytes: dict[EngineSpec, int] = {}  # for a model that did not fit beside it
+        self._spare_bytes: dict[EngineSpec, int] = {}  # GPU memory to leave for another model
         self._cannot_spare: set[EngineSpec] = set()
 
     def get(self, spec: EngineSpec) -> Engine:
+        """Return the engine for `spec`, and start it if it is not loaded."""
         if self._loaded and self._loaded[0] == spec and self._loaded[1].alive:
             return self._loaded[1]
         self.close()
-        if spec not in self._failures:  # a load that failed would fail for every cell, slowly
+        if spec not in self._failures:  # a failed load would fail again, slowly, for every cell
             try:
                 self._loaded = spec, self._start_leaving_room(spec)
                 if self.on_start:
@@ -169,9 +182,10 @@ class Engines:
         raise CellError(self._failures[spec])
 
     def beside(self, work: Callable[[], Result]) -> Result:
-        """Run another model beside the loaded engine, or in its place if memory runs out.
+        """Run `work`, which uses another model, without unloading the engine if possible.
 
-        The engine then comes back with room left for such work, so that it restarts only once.
+        If memory runs out, the engine is closed and `work` runs again. The engine's next start
+        leaves enough memory free for such work, so that it has to restart only once.
         """
         if not self._loaded:
             return work()

@@ -1,4 +1,4 @@
-"""What every backend takes and gives."""
+"""The input and output types that all backends share."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 Ids = tuple[int, ...]
 
 
-class Read(NamedTuple):
+class LogProbTerm(NamedTuple):
     """One term of a prompt's log-odds: sign * log P(token | prefix + context)."""
 
     context: Ids
@@ -20,7 +20,7 @@ class Read(NamedTuple):
 
 @dataclass(frozen=True)
 class Prompt:
-    """A prompt cut where it stops being the same as its neighbours. `tail` is never empty."""
+    """A tokenized prompt, split into a shared `prefix` and a row's `tail`, which is never empty."""
 
     prefix: Ids
     tail: Ids
@@ -32,62 +32,72 @@ class Prompt:
 
     @property
     def positions(self) -> int:
-        """How much of the model's context scoring takes."""
+        """The number of context positions needed to score this prompt."""
         return len(self.prefix) + len(self.tail) + max(map(len, self.labels)) - 1
 
-    def reads(self) -> list[Read]:
+    def reads(self) -> list[LogProbTerm]:
+        """Return the terms that sum to the log-odds, one for each token of each label."""
         return [
-            Read(self.tail + label[:at], token, sign)
+            LogProbTerm(self.tail + label[:index], token, sign)
             for label, sign in zip(self.labels, (-1, 1), strict=True)
-            for at, token in enumerate(label)
+            for index, token in enumerate(label)
         ]
 
 
-class Scored(NamedTuple):
-    """A finished batch: positions in the list of prompts, and their log-odds of fraud."""
+class ScoredBatch(NamedTuple):
+    """A finished batch: indices into the list of prompts, and their log-odds of fraud."""
 
     indices: list[int]
     log_odds: NDArray[np.float64]
 
 
 class Engine(Protocol):
-    description: str
-    alive: bool  # false once it can score no more
+    """A loaded language model that scores prompts."""
 
-    def score(self, prompts: Sequence[Prompt]) -> Iterator[Scored]:
+    description: str
+    alive: bool  # false once the engine can no longer score
+
+    def score(self, prompts: Sequence[Prompt]) -> Iterator[ScoredBatch]:
         """Yield each batch as it finishes, so that the caller can store it."""
 
     def close(self) -> None:
-        """Give back the model's memory."""
+        """Free the model's memory."""
 
 
 def common_length(first: Sequence[int], second: Sequence[int]) -> int:
-    """The length of the beginning that two sequences share."""
-    for at, (a, b) in enumerate(zip(first, second, strict=False)):
+    """Return the length of the longest common prefix of two sequences."""
+    for index, (a, b) in enumerate(zip(first, second, strict=False)):
         if a != b:
-            return at
+            return index
     return min(len(first), len(second))
 
 
-def distinct(prompts: Sequence[Prompt]) -> list[list[int]]:
-    """The positions of equal prompts, grouped, in the order of their tokens."""
-    prefixes: dict[int, int] = {}  # by identity, so that a long prefix is hashed once
+def group_duplicates(prompts: Sequence[Prompt]) -> list[list[int]]:
+    """Group the indices of identical prompts. The groups are sorted by their tokens."""
+    rank_by_id: dict[int, int] = {}  # keyed by `id`, so that a long prefix is hashed only once
     ranks: dict[Ids, int] = {}
     groups: dict[tuple[int, Ids, tuple[Ids, Ids]], list[int]] = {}
-    for at, prompt in enumerate(prompts):
-        if id(prompt.prefix) not in prefixes:
-            prefixes[id(prompt.prefix)] = ranks.setdefault(prompt.prefix, len(ranks))
-        groups.setdefault((prefixes[id(prompt.prefix)], prompt.tail, prompt.labels), []).append(at)
+    for index, prompt in enumerate(prompts):
+        if id(prompt.prefix) not in rank_by_id:
+            rank_by_id[id(prompt.prefix)] = ranks.setdefault(prompt.prefix, len(ranks))
+        key = rank_by_id[id(prompt.prefix)], prompt.tail, prompt.labels
+        groups.setdefault(key, []).append(index)
     return [groups[key] for key in sorted(groups)]
 
 
-def scored(
+def sum_log_odds(
     prompts: Sequence[Prompt], groups: Sequence[list[int]], log_probs: Sequence[float]
-) -> Scored:
-    """Sum each group's reads, whose log-probabilities come in order, for all of its prompts."""
+) -> ScoredBatch:
+    """Sum each group's terms into log-odds, and repeat the result for every prompt in it.
+
+    `log_probs` has one value for each term, in the order of the groups.
+    """
     terms = [
-        (at, read.sign) for at, group in enumerate(groups) for read in prompts[group[0]].reads()
+        (index, read.sign)
+        for index, group in enumerate(groups)
+        for read in prompts[group[0]].reads()
     ]
-    owners, signs = np.array(terms).T
-    log_odds = np.bincount(owners, signs * np.asarray(log_probs)).astype(np.float64)
-    return Scored([at for group in groups for at in group], log_odds.repeat([*map(len, groups)]))
+    group_indices, signs = np.array(terms).T
+    log_odds = np.bincount(group_indices, signs * np.asarray(log_probs)).astype(np.float64)
+    indices = [index for group in groups for index in group]
+    return ScoredBatch(indices, log_odds.repeat([*map(len, groups)]))

@@ -1,4 +1,4 @@
-"""Which device and dtype suit this machine. torch is imported only when that is asked."""
+"""Chooses the device and dtype for this machine. torch is imported lazily."""
 
 import logging
 import os
@@ -24,7 +24,7 @@ def best_device() -> str:
 
 
 def best_dtype(device: str) -> str:
-    """Half precision where the hardware multiplies in it; emulated, it is slower than float32."""
+    """Choose half precision only if the hardware supports it: emulation is slower than float32."""
     import torch
 
     if device.startswith("cuda"):
@@ -34,7 +34,11 @@ def best_dtype(device: str) -> str:
 
 
 def check_device(device: str) -> None:
-    """Call it where the model loads. transformers would take the CPU without a word."""
+    """Raise an error if the device is unavailable.
+
+    Call this on the machine that loads the model, where transformers would otherwise fall back to
+    the CPU silently.
+    """
     import torch
 
     if device.startswith("cuda"):
@@ -48,7 +52,7 @@ def check_device(device: str) -> None:
 
 
 def _gpus(device: str) -> list[int]:
-    """The indices that `cuda` or `cuda:N` stands for on this machine."""
+    """Return the GPU indices that `cuda` or `cuda:N` stands for on this machine."""
     import torch
 
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
@@ -56,12 +60,15 @@ def _gpus(device: str) -> list[int]:
 
 
 def _cuda_problem() -> str | None:
-    """Why torch cannot use an NVIDIA GPU that this machine has, and the way out."""
+    """Say why torch cannot use this machine's NVIDIA GPU and how to fix that, or return None."""
     import torch
 
     if torch.cuda.is_available():
         return _missing_kernels()
-    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or not (gpu := _nvidia_gpu()):
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return None
+    gpu = _nvidia_gpu()
+    if not gpu:
         return None
     if torch.version.cuda is None:
         return (
@@ -76,12 +83,14 @@ def _cuda_problem() -> str | None:
 
 
 def _missing_kernels() -> str | None:
-    """CUDA 13 starts on a V100 or a P100, and then has no kernel to run there."""
+    """Detect a GPU that is too old: CUDA 13 starts on a V100 or P100 but has no kernels for it."""
     import torch
 
-    built = [int(number) for number in re.findall(r"sm_(\d+)", str(torch.cuda.get_arch_list()))]
+    architectures = [
+        int(number) for number in re.findall(r"sm_(\d+)", str(torch.cuda.get_arch_list()))
+    ]
     major, minor = torch.cuda.get_device_capability(0)
-    if not built or 10 * major + minor >= min(built):
+    if not architectures or 10 * major + minor >= min(architectures):
         return None
     return (
         f"This machine has a GPU ({torch.cuda.get_device_name(0)}), but torch's CUDA"
@@ -91,11 +100,11 @@ def _missing_kernels() -> str | None:
 
 
 def _nvidia_gpu() -> str | None:
-    """The first GPU's name and driver version, as the driver itself reports them."""
+    """Return the first GPU's name and driver version, as nvidia-smi reports them."""
     command = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
     try:
-        listed = subprocess.run(command, capture_output=True, text=True, check=True, timeout=10)
+        result = subprocess.run(command, capture_output=True, text=True, check=True, timeout=10)
     except (OSError, subprocess.SubprocessError):
         return None
-    name, _, driver = listed.stdout.partition("\n")[0].rpartition(", ")
+    name, _, driver = result.stdout.partition("\n")[0].rpartition(", ")
     return f"{name}, driver {driver}" if name else None

@@ -1,11 +1,12 @@
-"""Attention that also returns its log-sum-exp, so that two halves can be merged exactly."""
+"""Attention kernels that also return the log-sum-exp, so that results can be merged exactly."""
 
 import torch
 from torch import Tensor
 
-Attended = tuple[Tensor, Tensor]  # (batch, heads, queries, width) and (batch, heads, queries)
+# The output has shape (batch, heads, queries, width), and its log-sum-exp (batch, heads, queries).
+AttentionResult = tuple[Tensor, Tensor]
 
-_SCORES_AT_ONCE = 1 << 24  # 64 MB, where all of a long prefix's scores would take gigabytes
+_SCORES_AT_ONCE = 1 << 24  # 64 MB; all the scores for a long prefix would take gigabytes
 
 
 def attend(
@@ -16,51 +17,52 @@ def attend(
     *,
     bias: Tensor | None = None,
     causal: bool = False,
-) -> Attended:
+) -> AttentionResult:
+    """Compute attention with the kernel for the query's device."""
     kernel = _KERNELS.get(query.device.type, portable_attention)
     return kernel(query, key, value, scale, bias, causal)
 
 
-def merge(first: Attended, second: Attended) -> Tensor:
-    """The attention over the keys of both, in float32."""
-    share = torch.sigmoid(second[1] - first[1]).unsqueeze(-1)
-    return torch.lerp(first[0].float(), second[0].float(), share)
+def merge(first: AttentionResult, second: AttentionResult) -> Tensor:
+    """Combine attention over two sets of keys into attention over both, in float32."""
+    second_weight = torch.sigmoid(second[1] - first[1]).unsqueeze(-1)
+    return torch.lerp(first[0].float(), second[0].float(), second_weight)
 
 
 def cpu_attention(
     query: Tensor, key: Tensor, value: Tensor, scale: float, bias: Tensor | None, causal: bool
-) -> Attended:
-    output, total = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(
+) -> AttentionResult:
+    output, logsumexp = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(
         query, key, value, is_causal=causal, attn_mask=bias, scale=scale
     )
-    return output, total
+    return output, logsumexp
 
 
 def cuda_attention(
     query: Tensor, key: Tensor, value: Tensor, scale: float, bias: Tensor | None, causal: bool
-) -> Attended:
+) -> AttentionResult:
     if bias is None and query.dtype != torch.float32 and _has_flash(query.device):
-        output, total, *_ = torch.ops.aten._scaled_dot_product_flash_attention(
+        output, logsumexp, *_ = torch.ops.aten._scaled_dot_product_flash_attention(
             query, key, value, is_causal=causal, scale=scale
         )
-        return output, total
+        return output, logsumexp
     if bias is not None:
         bias = bias.expand(*query.shape[:3], -1)
-    output, total, *_ = torch.ops.aten._scaled_dot_product_efficient_attention(
+    output, logsumexp, *_ = torch.ops.aten._scaled_dot_product_efficient_attention(
         query, key, value, bias, True, is_causal=causal, scale=scale
     )
-    return output, total[..., : query.shape[2]]  # the kernel pads it to a multiple of 32
+    return output, logsumexp[..., : query.shape[2]]  # the kernel pads it to a multiple of 32
 
 
 def portable_attention(
     query: Tensor, key: Tensor, value: Tensor, scale: float, bias: Tensor | None, causal: bool
-) -> Attended:
-    """For Apple GPUs and other devices, whose fused kernels keep the log-sum-exp to themselves."""
+) -> AttentionResult:
+    """Compute attention on devices whose fused kernels return no log-sum-exp, like Apple GPUs."""
     batch, heads, queries, _ = query.shape
     keys = key.float().mT
     values = value.float()
     step = max(1, _SCORES_AT_ONCE // (batch * heads * key.shape[2]))
-    outputs, totals = [], []
+    outputs, logsumexps = [], []
     for start in range(0, queries, step):
         block = slice(start, start + step)
         scores = (query[:, :, block].float() * scale) @ keys
@@ -69,8 +71,8 @@ def portable_attention(
         elif bias is not None:
             scores += bias[:, :, block]
         outputs.append(scores.softmax(-1) @ values)
-        totals.append(scores.logsumexp(-1))
-    return torch.cat(outputs, 2), torch.cat(totals, 2)
+        logsumexps.append(scores.logsumexp(-1))
+    return torch.cat(outputs, 2), torch.cat(logsumexps, 2)
 
 
 def _has_flash(device: torch.device) -> bool:

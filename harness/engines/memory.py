@@ -1,4 +1,4 @@
-"""A device's memory: how much is free, giving it back, and noticing that it ran out."""
+"""Measures and frees device memory, and recognises out-of-memory errors."""
 
 import gc
 import re
@@ -11,7 +11,8 @@ from harness.errors import CellError
 
 Result = TypeVar("Result")
 
-# Only CUDA's allocator has an exception class for it. MPS, cuBLAS and the CPU's just say so.
+# Only CUDA's allocator has an exception class for running out of memory. MPS, cuBLAS and the CPU
+# allocator raise a RuntimeError, which has to be recognised by its message.
 _OUT_OF_MEMORY = re.compile(
     "out of memory|Invalid buffer size|_STATUS_ALLOC_FAILED|DefaultCPUAllocator"
 )
@@ -20,24 +21,25 @@ _OUT_OF_MEMORY = re.compile(
 def is_out_of_memory(error: BaseException) -> bool:
     import torch
 
-    says_so = isinstance(error, RuntimeError) and bool(_OUT_OF_MEMORY.search(str(error)))
-    return says_so or isinstance(error, torch.OutOfMemoryError)
+    message_matches = isinstance(error, RuntimeError) and bool(_OUT_OF_MEMORY.search(str(error)))
+    return message_matches or isinstance(error, torch.OutOfMemoryError)
 
 
 @contextmanager
-def needing_memory(purpose: str, way_out: str) -> Iterator[None]:
-    """Turns an out-of-memory error into a message."""
+def needing_memory(purpose: str, remedy: str) -> Iterator[None]:
+    """Turn an out-of-memory error into a `CellError` that names the purpose and a remedy."""
     try:
         yield
     except RuntimeError as error:
         if not is_out_of_memory(error):
             raise
-        raise CellError(f"The device has too little memory {purpose}. {way_out}") from None
+        raise CellError(f"The device has too little memory {purpose}. {remedy}") from None
 
 
 def free_memory() -> None:
-    """torch keeps the memory of dead tensors, which no other process can then use."""
-    if (torch := sys.modules.get("torch")) is None:
+    """Release torch's cached device memory, so that other processes can use it."""
+    torch = sys.modules.get("torch")
+    if torch is None:
         return
     gc.collect()
     if torch.cuda.is_available():
@@ -47,7 +49,7 @@ def free_memory() -> None:
 
 
 def with_peak_memory(work: Callable[[], Result]) -> tuple[Result, int]:
-    """The work's result, and the most bytes that it took on the current CUDA device, if any."""
+    """Return the result of `work` and its peak bytes on the current CUDA device, or 0 bytes."""
     import torch
 
     if not torch.cuda.is_available():
@@ -59,10 +61,12 @@ def with_peak_memory(work: Callable[[], Result]) -> tuple[Result, int]:
 
 
 def is_offloaded(module: Any) -> bool:
-    """Whether accelerate left some weights in the CPU's memory or on disk, for lack of room."""
+    """Return whether accelerate offloaded some weights to CPU memory or to disk."""
     return any(parameter.is_meta for parameter in module.parameters())
 
 
 def devices_of(model: Any) -> list[Any]:
-    """The devices that hold the model's weights, in the order of its layers."""
-    return list(dict.fromkeys(p.device for p in model.parameters() if not p.is_meta))
+    """Return the devices that hold the model's weights, in the order of its layers."""
+    return list(
+        dict.fromkeys(parameter.device for parameter in model.parameters() if not parameter.is_meta)
+    )

@@ -1,4 +1,4 @@
-"""Which exact model a name stands for, and loading its parts."""
+"""Resolves a model name to an exact revision, and loads its config, tokenizer and weights."""
 
 import hashlib
 import re
@@ -12,37 +12,43 @@ from typing import Any
 
 from harness.engines.devices import check_device
 from harness.engines.memory import free_memory
-from harness.engines.options import redacted
+from harness.engines.options import redact_message
 from harness.errors import InputError, first_line
 
 _MODEL_FILES = {".bin", ".jinja", ".json", ".model", ".safetensors", ".txt"}
-_OVERFLOW_IN_FLOAT16 = {"gemma2", "gemma3", "gemma3_text", "glm4"}  # vLLM refuses these in it
+_OVERFLOW_IN_FLOAT16 = {"gemma2", "gemma3", "gemma3_text", "glm4"}  # vLLM refuses these too
 _WEIGHTS_SHARE = 0.8  # of a GPU's free memory; the rest is for the prefix and the batches
 
 
 @dataclass(frozen=True)
 class Model:
+    """One exact version of a model. `fingerprint` identifies it in cache keys."""
+
     location: str  # a hub id or a folder
     revision: str | None
     fingerprint: str
-    trusted: bool = False  # whether its own code may run
+    trusted: bool = False  # whether code shipped with the model may run (`trust_remote_code`)
 
 
 def resolve_model(name: str) -> Model:
-    """`name` is a folder, a hub id or `id@revision`. A cached model needs no network."""
+    """Resolve a folder, a hub id or `id@revision`. A cached model needs no network."""
     folder = Path(name).expanduser()
     if folder.is_dir():
         if not (folder / "config.json").is_file():
             raise InputError(f"{name} has no config.json. Give a folder from save_pretrained.")
-        # Reading gigabytes of weights would slow every run; any write changes these.
-        files = [(f.name, f.stat()) for f in sorted(folder.iterdir()) if f.suffix in _MODEL_FILES]
-        stamps = [(file, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for file, s in files]
+        # Hashing gigabytes of weights would slow every run. Any write changes a size or a time.
+        files = [
+            (path.name, path.stat())
+            for path in sorted(folder.iterdir())
+            if path.suffix in _MODEL_FILES
+        ]
+        stamps = [(file, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for file, stat in files]
         return Model(str(folder), None, hashlib.sha256(repr(stamps).encode()).hexdigest())
 
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     repository, _, revision = name.partition("@")
-    with _explained(name):
+    with _explain_load_errors(name):
         config = try_to_load_from_cache(repository, "config.json", revision=revision or None)
         if not isinstance(config, str):
             config = hf_hub_download(repository, "config.json", revision=revision or None)
@@ -52,15 +58,17 @@ def resolve_model(name: str) -> Model:
 
 @cache
 def load_config(model: Model) -> Any:
+    """Load a model's config, and raise an error unless it is a causal language model."""
     config = _load("AutoConfig", model)
     from transformers import MODEL_FOR_CAUSAL_LM_MAPPING
 
-    # BERT and its kin have a causal class too, but their checkpoints name another.
+    # BERT-like models also have a causal class, but their checkpoints name another architecture.
     causal = any(
-        re.search("CausalLM|LMHead|ConditionalGen", a) for a in config.architectures or ["CausalLM"]
+        re.search("CausalLM|LMHead|ConditionalGen", name)
+        for name in config.architectures or ["CausalLM"]
     )
-    own_code = model.trusted and "AutoModelForCausalLM" in getattr(config, "auto_map", ())
-    if not own_code and (type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING or not causal):
+    uses_remote_code = model.trusted and "AutoModelForCausalLM" in getattr(config, "auto_map", ())
+    if not uses_remote_code and (type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING or not causal):
         raise InputError(
             f"{model.location} is not a causal language model. Choose another --model."
         )
@@ -78,13 +86,13 @@ def overflows_in_float16(model: Model) -> bool:
 
 def load_weights(model: Model, dtype: str, device: str) -> Any:
     check_device(device)
-    free_memory()  # the last model may be garbage that still fills the device
-    placement = _placement(model, dtype) if device == "cuda" else {"": device}
-    return _load_whole("AutoModelForCausalLM", model, dtype=dtype, device_map=placement)
+    free_memory()  # the previous model may be uncollected garbage that still fills the device
+    device_map = _device_map(model, dtype) if device == "cuda" else {"": device}
+    return _load_whole("AutoModelForCausalLM", model, dtype=dtype, device_map=device_map)
 
 
-def _placement(model: Model, dtype: str) -> dict[str, str] | str:
-    """The first GPU that holds the whole model, since GPUs that share one only take turns."""
+def _device_map(model: Model, dtype: str) -> dict[str, str] | str:
+    """Prefer the first GPU that holds the whole model, as a split model uses one GPU at a time."""
     import torch
     from transformers import AutoModelForCausalLM
 
@@ -107,7 +115,7 @@ def load_encoder(model: Model, device: str) -> Any:
 
 @cache
 def encoder_length(model: Model) -> int:
-    """The most tokens that a BERT-like model reads."""
+    """Return the maximum input length of a BERT-like model, in tokens."""
     config = _load("AutoConfig", model)
     from transformers import MODEL_FOR_MASKED_LM_MAPPING
 
@@ -118,9 +126,10 @@ def encoder_length(model: Model) -> int:
 
 
 def _load_whole(loader: str, model: Model, **options: Any) -> Any:
+    """Load a model, and raise an error if its checkpoint lacks any weights that are used."""
     with _quiet():
         loaded, report = _load(loader, model, output_loading_info=True, **options)
-    # transformers fills these with random numbers. Nothing here reads BERT's own pooler.
+    # transformers initialises missing weights randomly. BERT's pooler is never used here.
     if missing := [key for key in report["missing_keys"] if not key.startswith("pooler.")]:
         raise InputError(f"{model.location} lacks {len(missing)} weights, such as {min(missing)}.")
     return loaded
@@ -133,7 +142,7 @@ def context_length(model: Model) -> int | None:
 def _load(loader: str, model: Model, **options: Any) -> Any:
     import transformers
 
-    with _explained(model.location):
+    with _explain_load_errors(model.location):
         return getattr(transformers, loader).from_pretrained(
             model.location, revision=model.revision, trust_remote_code=model.trusted, **options
         )
@@ -141,10 +150,13 @@ def _load(loader: str, model: Model, **options: Any) -> Any:
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """A run loads a model for every fine-tune. Downloads keep their own bars."""
+    """Hide the loading bars and warnings, since a run loads a model for every fine-tuning.
+
+    Downloads keep their own progress bars.
+    """
     from transformers.utils import logging
 
-    hook = logging.set_tqdm_hook(lambda bar, given, named: bar(*given, **named | {"disable": True}))
+    hook = logging.set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True}))
     verbosity = logging.get_verbosity()
     logging.set_verbosity_error()
     try:
@@ -155,7 +167,7 @@ def _quiet() -> Iterator[None]:
 
 
 @contextmanager
-def _explained(name: str) -> Iterator[None]:
+def _explain_load_errors(name: str) -> Iterator[None]:
     from huggingface_hub.errors import GatedRepoError
 
     try:
@@ -168,7 +180,7 @@ def _explained(name: str) -> Iterator[None]:
             ) from None
         if "trust_remote_code" in str(error):
             raise InputError(
-                f"{name} brings code of its own. Read it; if you trust it, add"
+                f"{name} ships its own code. Read it; if you trust it, add"
                 " --engine trust_remote_code=true."
             ) from None
         if re.search("offloaded to|on the CPU or the disk|CPU or disk device", str(error)):
@@ -176,6 +188,6 @@ def _explained(name: str) -> Iterator[None]:
                 f"The GPU has too little memory for {name}. Use a smaller model, or more GPUs."
             ) from None
         raise InputError(
-            f"Cannot load the model {name}: {redacted(first_line(error), {})} A model is a"
+            f"Cannot load the model {name}: {redact_message(first_line(error), {})} A model is a"
             " folder or a hub id; for a private or gated one, log in with `hf auth login`."
         ) from None

@@ -1,20 +1,21 @@
-"""CPU speed: oneDNN matrix products whose right-hand sides are laid out once."""
+"""Faster CPU inference through oneDNN matrix products with prepacked weights."""
 
 import torch
 from torch import Tensor, nn
 from transformers.activations import ACT2FN
 from transformers.pytorch_utils import Conv1D
 
-from harness.engines.kernels import Attended
+from harness.engines.kernels import AttentionResult
 
 _TYPICAL_ROWS = 512
-_SCORES_AT_ONCE = 1 << 20  # few enough to stay in the cache between the two products
+_SCORES_AT_ONCE = 1 << 20  # few enough to stay in the CPU cache between the two products
 _KEY_BLOCK = 32
 _SHIFT = 60.0
 _LARGEST_EXACT = 1e-3  # below this, sigmoid(x) is exp(x) to within bfloat16's rounding
 
 
 def supports(dtype: torch.dtype) -> bool:
+    """Return whether oneDNN can multiply matrices of this dtype on this CPU."""
     if not torch.backends.mkldnn.is_available():
         return False
     if dtype == torch.bfloat16:
@@ -23,10 +24,11 @@ def supports(dtype: torch.dtype) -> bool:
 
 
 def keep_freed_memory() -> None:
-    """Stop glibc from handing activations back to the system after every operation.
+    """Stop glibc from returning activation memory to the system after every operation.
 
-    It keeps blocks up to the size of the largest one freed so far, at most 32 MB. Without this,
-    page faults can halve the speed of a product.
+    glibc keeps freed blocks up to the size of the largest one freed so far, at most 32 MB, so this
+    allocates and frees one such block. Without it, page faults can halve the speed of a matrix
+    product.
     """
     torch.empty(31 << 20, dtype=torch.uint8)
 
@@ -37,13 +39,15 @@ def _pack(weight: Tensor) -> Tensor:
 
 
 def _product(
-    rows: Tensor, packed: Tensor, bias: Tensor | None = None, then: str = "none"
+    rows: Tensor, packed: Tensor, bias: Tensor | None = None, activation: str = "none"
 ) -> Tensor:
-    result: Tensor = torch.ops.mkldnn._linear_pointwise(rows, packed, bias, then, [], "")
+    result: Tensor = torch.ops.mkldnn._linear_pointwise(rows, packed, bias, activation, [], "")
     return result
 
 
 class PackedLinear(nn.Module):
+    """An inference-only linear layer whose weight is prepacked for oneDNN."""
+
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
         super().__init__()
         self.packed = _pack(weight.detach())
@@ -55,25 +59,27 @@ class PackedLinear(nn.Module):
 
 
 def pack_weights(decoder: nn.Module) -> None:
-    """Swap every linear layer for a prepacked one, and fold SiLU into the gate before it."""
+    """Replace every linear layer with a prepacked one, and fuse SiLU into the gate projection."""
     for parent in [module for module in decoder.modules() if any(module.children())]:
         for name, child in list(parent.named_children()):
             if type(child) is nn.Linear:
                 setattr(parent, name, PackedLinear(child.weight, child.bias))
             elif type(child) is Conv1D:
                 setattr(parent, name, PackedLinear(child.weight.T, child.bias))
-        gate, activation = getattr(parent, "gate_proj", None), getattr(parent, "act_fn", None)
+        gate = getattr(parent, "gate_proj", None)
+        activation = getattr(parent, "act_fn", None)
         if isinstance(gate, PackedLinear) and type(activation) is type(ACT2FN["silu"]):
-            gate.activation, parent.act_fn = "swish", nn.Identity()
+            gate.activation = "swish"
+            parent.act_fn = nn.Identity()
 
 
 class PackedPrefix:
-    """bfloat16 attention to a long prefix as two products, at twice the flash kernel's speed.
+    """Attends to a long prefix in bfloat16 with two products, twice as fast as the flash kernel.
 
-    oneDNN can apply a sigmoid to a product while it is still in float32, and far below zero a
-    sigmoid is an exponential. So one more column of the queries subtracts each query's own
-    log-sum-exp and a further `_SHIFT`, and the first product yields softmax weights directly.
-    Keys that underflow weigh under e^-27 of the row's own tokens.
+    oneDNN can apply a sigmoid to a product while it is still in float32, and far below zero the
+    sigmoid equals the exponential. An extra query column therefore subtracts `_SHIFT` and the
+    query's log-sum-exp over its own row, so the first product yields unnormalised softmax weights
+    directly. A key that underflows has less than e^-27 of the weight of the row's own tokens.
     """
 
     def __init__(self, keys: Tensor, values: Tensor) -> None:
@@ -84,19 +90,20 @@ class PackedPrefix:
         widened[:, :, width] = 1
         widened[:, tokens:, width + 1] = -1e4  # a second column gives the padding no weight
         padded = nn.functional.pad(values[0].mT, (0, self.length - tokens))
-        self.keys, self.values = list(map(_pack, widened)), list(map(_pack, padded))
+        self.keys = list(map(_pack, widened))
+        self.values = list(map(_pack, padded))
 
-    def attend(self, query: Tensor, scale: float, own_total: Tensor) -> Attended | None:
-        """None if a score is too far above the row's own for the sigmoid to be exact."""
+    def attend(self, query: Tensor, scale: float, row_logsumexp: Tensor) -> AttentionResult | None:
+        """Attend to the prefix. Return None if a score is too high for the sigmoid trick."""
         _, heads, count, width = query.shape
         shifted = query.new_ones(heads, count, width + 2, dtype=torch.bfloat16)
         torch.mul(query[0], scale, out=shifted[..., :width])
-        shifted[..., width] = -_SHIFT - own_total[0]
+        shifted[..., width] = -_SHIFT - row_logsumexp[0]
         blocks = -(-count * self.length // _SCORES_AT_ONCE)
         outputs, sums = [], []
         for queries, keys, values in zip(shifted, self.keys, self.values, strict=True):
             for block in queries.chunk(blocks):
-                weights = _product(block, keys, then="sigmoid")
+                weights = _product(block, keys, activation="sigmoid")
                 outputs.append(_product(weights, values))
                 sums.append(weights.sum(-1))
         total = torch.cat(sums).view(1, heads, count).float().clamp_(min=1e-37)

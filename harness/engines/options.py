@@ -1,4 +1,4 @@
-"""What may be written down about engine options, any of which could hold a credential."""
+"""Keeps credentials in engine options out of cache keys, stored files and messages."""
 
 import hashlib
 import json
@@ -9,11 +9,12 @@ from functools import cache
 from itertools import groupby
 from typing import Any
 
-# A stored key depends on whether a name is listed here, so a change scores those cells again.
-_OURS = """
+# Cache keys depend on whether a name is listed here, so a change invalidates the stored scores of
+# runs that use that option.
+_HARNESS_OPTIONS = """
     batch_tokens concurrency default_device default_dtype device retries timeout trust_remote_code
 """
-_VLLM = """
+_VLLM_OPTIONS = """
     all2all_backend attention_backend attention_config block_size code_revision compilation_config
     config_format convert cpu_offload_gb cudagraph_capture_sizes data_parallel_size
     decode_context_parallel_size device_ids distributed_executor_backend download_dir dtype
@@ -27,29 +28,31 @@ _VLLM = """
     scheduling_policy seed swap_space tensor_parallel_size tokenizer tokenizer_mode
     tokenizer_revision
 """
-_INSIDE_VLLM_OPTIONS = """
+_NESTED_VLLM_OPTIONS = """
     architectures audio backend cudagraph_mode factor head_dtype image level
     max_position_embeddings mode original_max_position_embeddings rope_parameters rope_scaling
     rope_theta rope_type sliding_window text_config type video
 """
-_HARMLESS = frozenset(f"{_OURS} {_VLLM} {_INSIDE_VLLM_OPTIONS}".split())
+_HARMLESS = frozenset(f"{_HARNESS_OPTIONS} {_VLLM_OPTIONS} {_NESTED_VLLM_OPTIONS}".split())
 _ADDRESS = re.compile(r"://|[@?=]")
 _PLAIN_PATH_SEGMENT = re.compile(r"[a-z]{0,16}|v?\d{1,5}")
 
-# This decides only whether a new value scores the rows again. `_HARMLESS` decides what is written.
+# Options with such names are left out of cache keys, so a renewed token does not trigger rescoring.
+# Secrecy does not depend on this pattern: only options in `_HARMLESS` are written out in clear.
 _CREDENTIAL_NAME = re.compile(
     r"(token|key|secret|password|passwd|passphrase|auth|authorization|credentials?|cookie)$",
     re.IGNORECASE,
 )
 _CREDENTIAL_VARIABLES = ("HF_TOKEN", "VLLM_API_KEY")
-_SHORTEST_FRAGMENT = 8
+_FRAGMENT_LENGTH = 8
 _DIGEST_ROUNDS = 200_000  # slow, so that guesses at a password are costly to check
 
 
 def recordable(options: dict[str, Any]) -> dict[str, Any]:
-    """The options that a stored request may hold: those known to be harmless.
+    """Return the options that may be stored with a run: those known to be harmless.
 
-    `trust_remote_code` is left out too, since whoever repeats a run must decide that anew.
+    `trust_remote_code` is left out too, because whoever repeats a run must make that decision
+    again.
     """
     return {
         name: value
@@ -58,8 +61,8 @@ def recordable(options: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def shown(options: dict[str, Any]) -> dict[str, Any]:
-    """The options as keys and tables have them: no credentials, and digests of unknown values."""
+def public_options(options: dict[str, Any]) -> dict[str, Any]:
+    """Return the options for cache keys and tables: credentials dropped, unknown values hashed."""
     return {
         name: value if _is_harmless(name, value) else _digest(json.dumps(value, sort_keys=True))
         for name, value in _without_credentials(options).items()
@@ -67,36 +70,42 @@ def shown(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def shown_variant(variant: str) -> str:
-    """A line's settings without the credentials that a folder of format 3 can hold."""
+    """Remove credentials from a result row's settings. Folders of format 3 can contain them."""
     settings = re.split(r" (?=[\w.-]+=)", variant)
-    return " ".join(own for own in settings if not _CREDENTIAL_NAME.search(own.partition("=")[0]))
+    return " ".join(
+        setting for setting in settings if not _CREDENTIAL_NAME.search(setting.partition("=")[0])
+    )
 
 
-def shown_url(url: str) -> str:
-    """A gateway may take its key in the path, so only plain words and numbers stay there."""
+def public_url(url: str) -> str:
+    """Hash each path segment but plain words and numbers, since a gateway's key may be there."""
     parts = url.split("/")
-    origin, path = parts[:3], parts[3:]
-    path = [part if _PLAIN_PATH_SEGMENT.fullmatch(part) else _digest(part) for part in path]
+    origin = parts[:3]
+    path = [part if _PLAIN_PATH_SEGMENT.fullmatch(part) else _digest(part) for part in parts[3:]]
     return "/".join(origin + path)
 
 
-def redacted(message: str, options: dict[str, Any]) -> str:
-    """A library's message without the values that may not be written down, or pieces of them."""
+def redact_message(message: str, options: dict[str, Any]) -> str:
+    """Replace private option values, and fragments of them, in a library's message."""
     public = recordable(options)
     private = [value for name, value in options.items() if public.get(name) != value]
     private += [os.environ.get(name, "").strip() for name in _CREDENTIAL_VARIABLES]
     hidden: set[int] = set()
-    for pattern in {pattern for text in _texts(private) for pattern in _fragment_patterns(text)}:
+    patterns = {
+        pattern for text in _quotable_texts(private) for pattern in _fragment_patterns(text)
+    }
+    for pattern in patterns:
         for match in re.finditer(f"(?=({pattern}))", message, re.IGNORECASE):
             hidden.update(range(*match.span(1)))
     runs = groupby(range(len(message)), key=hidden.__contains__)
     return "".join(
-        "[hidden]" if is_hidden else "".join(message[at] for at in run) for is_hidden, run in runs
+        "[hidden]" if is_hidden else "".join(message[index] for index in run)
+        for is_hidden, run in runs
     )
 
 
 def _is_harmless(name: str, value: Any) -> bool:
-    if value is None or isinstance(value, bool):  # a switch has no room for a secret
+    if value is None or isinstance(value, bool):  # a flag cannot hold a secret
         return True
     if name not in _HARMLESS:
         return False
@@ -125,21 +134,21 @@ def _digest(text: str) -> str:
     return f"digest-{digest.hex()[:12]}"
 
 
-def _texts(value: Any) -> Iterator[str]:
-    """Each string and number inside a value, in the ways that a message may quote it."""
+def _quotable_texts(value: Any) -> Iterator[str]:
+    """Yield each string and number inside a value, in every form that a message may quote it."""
     if isinstance(value, dict):
-        yield from _texts(list(value.values()))
+        yield from _quotable_texts(list(value.values()))
     elif isinstance(value, list | tuple):
         for item in value:
-            yield from _texts(item)
+            yield from _quotable_texts(item)
     elif value not in (None, "") and not isinstance(value, bool):
         text = str(value)
         yield from (text, repr(text)[1:-1], json.dumps(text)[1:-1])
 
 
 def _fragment_patterns(text: str) -> list[str]:
-    """Libraries shorten the values that they quote, so any long piece of one counts."""
-    if len(text) < _SHORTEST_FRAGMENT:
+    """Match any long fragment of the text, because libraries shorten the values they quote."""
+    if len(text) < _FRAGMENT_LENGTH:
         return [rf"(?<!\w){re.escape(text)}(?!\w)"]
-    starts = range(len(text) - _SHORTEST_FRAGMENT + 1)
-    return [re.escape(text[start : start + _SHORTEST_FRAGMENT]) for start in starts]
+    starts = range(len(text) - _FRAGMENT_LENGTH + 1)
+    return [re.escape(text[start : start + _FRAGMENT_LENGTH]) for start in starts]

@@ -1,4 +1,4 @@
-"""The fast path: the prefix runs once, and rows run unpadded, merged by common beginnings."""
+"""The fast forward pass: the prefix runs once, and rows run unpadded, merged into a trie."""
 
 from collections.abc import Callable, Iterator, Sequence
 from queue import SimpleQueue
@@ -8,22 +8,22 @@ import torch
 from torch import Tensor, nn
 
 from harness.engines import attention, onednn
-from harness.engines.attention import LayerPrefix, Pack, UnsupportedModelError
+from harness.engines.attention import LayerPrefix, PackedBatch, UnsupportedModelError
 from harness.engines.base import Ids, Prompt, common_length
 from harness.engines.plain import Float32Head
 from harness.engines.streams import count_streams, run_in_streams
 from harness.engines.trie import Layout, Trie
 
-_SHORTEST_CHUNK = 32
+_MIN_CHUNK_TOKENS = 32
 
 
 def check_config(config: Any) -> None:
-    """Refuse what a few short rows would not reveal."""
+    """Reject model features that a check on a few short rows would not reveal."""
     window = getattr(config, "sliding_window", None)
-    kinds = set(getattr(config, "layer_types", None) or ())
-    if kinds - {"full_attention"}:
-        raise UnsupportedModelError(f"it has {min(kinds - {'full_attention'})} layers")
-    if window and not kinds and window < config.max_position_embeddings:
+    layer_types = set(getattr(config, "layer_types", None) or ())
+    if layer_types - {"full_attention"}:
+        raise UnsupportedModelError(f"it has {min(layer_types - {'full_attention'})} layers")
+    if window and not layer_types and window < config.max_position_embeddings:
         raise UnsupportedModelError("it attends through a sliding window")
     rope = (getattr(config, "rope_parameters", None) or {}).get("rope_type", "")
     if "dynamic" in rope or rope == "longrope":
@@ -31,11 +31,13 @@ def check_config(config: Any) -> None:
 
 
 class _RMSNorm(nn.Module):
-    """Fewer passes over memory than the stock one, and one cast for all the layers it feeds."""
+    """An RMSNorm with fewer passes over memory, and a single cast for all the layers it feeds."""
 
     def __init__(self, stock: Any, dtype: torch.dtype) -> None:
         super().__init__()
-        self.weight, self.epsilon, self.dtype = stock.weight, stock.variance_epsilon, dtype
+        self.weight = stock.weight
+        self.epsilon = stock.variance_epsilon
+        self.dtype = dtype
 
     def forward(self, states: Tensor) -> Tensor:
         normed = nn.functional.rms_norm(
@@ -45,30 +47,32 @@ class _RMSNorm(nn.Module):
 
 
 class PackedForward:
-    """Takes over `model`, whose layers it changes in place."""
+    """Runs packed rows after a cached prefix. It modifies the layers of `model` in place."""
 
     def __init__(self, model: Any) -> None:
-        self.decoder, self.head = model.base_model, model.get_output_embeddings()
-        self.device, self.dtype = model.device, self.decoder.dtype
-        self.chunk, self.streams = (
-            (320, count_streams()) if self.device.type == "cpu" else (4096, 1)
-        )
+        self.decoder = model.base_model
+        self.head = model.get_output_embeddings()
+        self.device = model.device
+        self.dtype = self.decoder.dtype
+        on_cpu = self.device.type == "cpu"
+        self.chunk_tokens = 320 if on_cpu else 4096
+        self.streams = count_streams() if on_cpu else 1
         self._prefix_ids: Ids = ()
         self._prefix: list[LayerPrefix] = []
         if not isinstance(self.head, Float32Head):
             raise UnsupportedModelError("its head is not a linear layer")
-        model.set_attn_implementation(attention.NAME)
-        if model.config._attn_implementation != attention.NAME:
+        model.set_attn_implementation(attention.ATTENTION_NAME)
+        if model.config._attn_implementation != attention.ATTENTION_NAME:
             raise UnsupportedModelError("its attention cannot be replaced")
         self._keep_residuals_in_float32()
         *_, last = getattr(self.decoder, "layers", [None])
         if hasattr(getattr(last, "mlp", None), "down_proj"):
-            last.mlp = attention.WantedNodesOnly(last.mlp)
-        if self.device.type == "cpu" and onednn.supports(self.dtype):
+            last.mlp = attention.OutputNodesOnly(last.mlp)
+        if on_cpu and onednn.supports(self.dtype):
             onednn.pack_weights(self.decoder)
 
     def _keep_residuals_in_float32(self) -> None:
-        """Only the products run in half precision; the sums between layers lose nothing."""
+        """Run only the matrix products in half precision, so the residual stream stays accurate."""
         embedding = self.decoder.get_input_embeddings()
         embedding.register_forward_hook(lambda _module, _ids, states: states.float())
         for parameter in self.decoder.parameters():
@@ -79,51 +83,58 @@ class PackedForward:
                 if type(child).__name__.endswith("RMSNorm") and hasattr(child, "variance_epsilon"):
                     setattr(layer, name, _RMSNorm(child, self.dtype))
 
-    def order(self, prompt: Prompt) -> int:
-        return 0  # the order of tokens already puts rows that begin alike side by side
+    def sort_key(self, prompt: Prompt) -> int:
+        return 0  # prompts arrive sorted by token, so rows that begin alike are already adjacent
 
     def cost(self, prompt: Prompt, previous: Prompt | None) -> int:
+        """Return the number of tokens that a prompt adds to a batch, after `previous`."""
         shared = common_length(prompt.tail, previous.tail) if previous else 0
         return len(prompt.tail) - shared + sum(map(len, prompt.labels)) - 2
 
     def prepare(self, prefix: Ids) -> None:
-        """Run the prefix and keep its keys and values, unless they are the ones kept already."""
+        """Compute the KV cache of the prefix, unless it is cached already."""
         if prefix == self._prefix_ids:
             return
-        self._prefix_ids, self._prefix = (), []
-        chunks = self.streams * -(-len(prefix) // (self.chunk * self.streams))
-        size = max(_SHORTEST_CHUNK, -(-len(prefix) // max(1, chunks)))
+        self._prefix_ids = ()
+        self._prefix = []
+        chunks = self.streams * -(-len(prefix) // (self.chunk_tokens * self.streams))
+        size = max(_MIN_CHUNK_TOKENS, -(-len(prefix) // max(1, chunks)))
         starts = range(0, len(prefix), size)
-        # A chunk hands each layer's keys on at once, so the next chunk runs just behind it.
-        handed: list[SimpleQueue[LayerPrefix | None]] = [
+        # The chunks are pipelined: each passes on a layer's KV cache as soon as it is computed.
+        kv_queues: list[SimpleQueue[LayerPrefix | None]] = [
             SimpleQueue() for _ in range(len(starts) + 1)
         ]
-        handed[0].put(None)
+        kv_queues[0].put(None)
 
         @torch.inference_mode()
-        def run(at: int) -> None:
-            chain, past = Trie([prefix[starts[at] : starts[at] + size]]), iter(handed[at].get, None)
+        def run(index: int) -> None:
+            chain = Trie([prefix[starts[index] : starts[index] + size]])
+            past = iter(kv_queues[index].get, None)
             try:
-                self._forward(Layout(chain), starts[at], past, keep=handed[at + 1].put)
+                self._forward(Layout(chain), starts[index], past, store_kv=kv_queues[index + 1].put)
             finally:
-                handed[at + 1].put(None)
+                kv_queues[index + 1].put(None)
 
         list(run_in_streams(run, range(len(starts)), self.streams))
-        self._prefix_ids, self._prefix = prefix, list(iter(handed[-1].get, None))
+        self._prefix = list(iter(kv_queues[-1].get, None))
+        self._prefix_ids = prefix
 
     def states(self, contexts: Sequence[Ids]) -> Tensor:
-        """The last hidden state after the prepared prefix and each context."""
+        """Return the last hidden state of each context, following the prepared prefix."""
         trie = Trie(contexts)
         layout = Layout(trie)
-        ends = [int(layout.places[trie.last_node[context]]) for context in contexts]
+        ends = [int(layout.positions[trie.last_node[context]]) for context in contexts]
         return self._forward(layout, len(self._prefix_ids), iter(self._prefix), ends)[ends]
 
     def log_probs(self, prompts: Sequence[Prompt]) -> Tensor:
+        """Return each term's log-probability, up to a constant that cancels in the log-odds."""
         reads = [(prompt, read) for prompt in prompts for read in prompt.reads()]
         states = self.states([read.context for _, read in reads])
         logits: Tensor = self.head.pick(states, [read.token for _, read in reads])
-        # Both labels begin at one position, whose normaliser cancels in the log-odds.
-        if later := [at for at, (prompt, read) in enumerate(reads) if read.context != prompt.tail]:
+        # Both labels start at the same position, whose softmax normaliser cancels in the log-odds.
+        # Only their later tokens need one.
+        later = [index for index, (prompt, read) in enumerate(reads) if read.context != prompt.tail]
+        if later:
             logits[later] -= self.head(states[later]).logsumexp(-1)
         return logits
 
@@ -132,13 +143,13 @@ class PackedForward:
         layout: Layout,
         start: int,
         past: Iterator[LayerPrefix],
-        wanted: Sequence[int] = (),
-        keep: Callable[[LayerPrefix], None] | None = None,
+        output_nodes: Sequence[int] = (),
+        store_kv: Callable[[LayerPrefix], None] | None = None,
     ) -> Tensor:
         layers = self.decoder.config.num_hidden_layers
-        pack = Pack(layout, self.dtype, layers, sorted(set(wanted)), past, keep)
+        batch = PackedBatch(layout, self.dtype, layers, sorted(set(output_nodes)), past, store_kv)
         half = self.dtype != torch.float32
-        before = attention.current.set(pack)
+        context_token = attention.current_batch.set(batch)
         try:
             with torch.autocast(self.device.type, self.dtype if half else None, enabled=half):
                 output = self.decoder(
@@ -147,8 +158,8 @@ class PackedForward:
                     use_cache=False,
                 )
         finally:
-            attention.current.reset(before)
-        if pack.layer != pack.layers:
+            attention.current_batch.reset(context_token)
+        if batch.layer != batch.layers:
             raise UnsupportedModelError("not every layer is one attention layer")
         states: Tensor = output.last_hidden_state[0]
         return states

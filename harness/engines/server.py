@@ -1,4 +1,4 @@
-"""A running `vllm serve`, asked through its completions API."""
+"""A client for the completions API of a running `vllm serve`."""
 
 import os
 import threading
@@ -9,16 +9,22 @@ from typing import Any
 
 import urllib3
 
-from harness.engines.base import Prompt, Scored, distinct
-from harness.engines.options import redacted, shown_url
-from harness.engines.questions import Question, answered, check_room, questions
+from harness.engines.base import Prompt, ScoredBatch, group_duplicates
+from harness.engines.options import public_url, redact_message
+from harness.engines.questions import (
+    TokenQuery,
+    check_context_length,
+    score_responses,
+    token_queries,
+)
 from harness.errors import CellError, InputError
 
 KEY_VARIABLE = "VLLM_API_KEY"
-_MINUS_INFINITY = -9999.0  # what the server sends, since JSON has none
+_MINUS_INFINITY = -9999.0  # the server sends this, because JSON has no infinity
 
 
 def base_url(url: str) -> str:
+    """Validate `--url`, and return it without a trailing `/v1`."""
     try:
         parts = urllib3.util.parse_url(url)
     except ValueError:
@@ -31,13 +37,15 @@ def base_url(url: str) -> str:
 
 
 class ServerEngine:
-    alive = True  # a server that failed is simply asked again
+    """Scores prompts through concurrent HTTP requests, with retries."""
+
+    alive = True  # after a failure, the next call simply tries the server again
 
     def __init__(
         self, url: str, model: str, concurrency: int = 32, retries: int = 5, timeout: float = 300
     ) -> None:
         self._url = url
-        self._name = shown_url(url)  # for messages, which are stored
+        self._name = public_url(url)  # safe to use in messages, which are stored
         self._concurrency = concurrency
         self.description = f"the vLLM server at {self._name}"
         self._key = os.environ.get(KEY_VARIABLE, "").strip()
@@ -60,19 +68,20 @@ class ServerEngine:
         self._model = model
         self._served: dict[str, Any] | None = self._find_model()
 
-    def score(self, prompts: Sequence[Prompt]) -> Iterator[Scored]:
-        # After a failure, whatever answers now may be another server with another model.
+    def score(self, prompts: Sequence[Prompt]) -> Iterator[ScoredBatch]:
+        # After a failure, check the model again: the server may have been replaced.
         served = self._served = self._served or self._find_model()
-        check_room(prompts, served.get("max_model_len"), "the server")
-        stop, failures = threading.Event(), list[CellError]()
+        check_context_length(prompts, served.get("max_model_len"), "the server")
+        stop = threading.Event()
+        failures: list[CellError] = []
 
-        def score_one(group: list[int]) -> Scored | None:
+        def score_one(group: list[int]) -> ScoredBatch | None:
             if stop.is_set():
                 return None
             prompt = prompts[group[0]]
             try:
-                answers = (self._ask(served["id"], question) for question in questions(prompt))
-                return answered(prompts, [group], answers)
+                responses = (self._query(served["id"], query) for query in token_queries(prompt))
+                return score_responses(prompts, [group], responses)
             except CellError as error:
                 failures.append(error)
                 stop.set()
@@ -80,10 +89,11 @@ class ServerEngine:
 
         pool = ThreadPoolExecutor(self._concurrency)
         try:
-            # Requests under way at a failure still finish, and their scores are kept.
-            for future in as_completed([pool.submit(score_one, g) for g in distinct(prompts)]):
-                if scored := future.result():
-                    yield scored
+            groups = group_duplicates(prompts)
+            # Requests that are in flight at a failure still finish, and their scores are kept.
+            for future in as_completed([pool.submit(score_one, group) for group in groups]):
+                if batch := future.result():
+                    yield batch
         finally:
             stop.set()
             pool.shutdown(wait=False, cancel_futures=True)
@@ -95,21 +105,21 @@ class ServerEngine:
         self._http.clear()
 
     def _find_model(self) -> dict[str, Any]:
-        """A server knows a model by the name it was loaded from (`root`) and by an alias."""
+        """Find the model in the server's list, by its alias or the name it was loaded from."""
         try:
             cards: list[dict[str, Any]] = self._request("/v1/models")["data"]
             names = [(str(card["id"]), str(card.get("root") or card["id"])) for card in cards]
         except (LookupError, TypeError, AttributeError):
             raise CellError(f"{self._name} does not list its models as vLLM does.") from None
-        wanted = {Path(self._model), Path(self._model).resolve()}
+        model_paths = {Path(self._model), Path(self._model).resolve()}
         for card, known_as in zip(cards, names, strict=True):
-            if wanted & set(map(Path, known_as)):
+            if model_paths & set(map(Path, known_as)):
                 return card
         served = ", ".join(root for _, root in names) or "no model"
         raise CellError(f"{self._name} serves {served}, not {self._model}. Name it with --model.")
 
-    def _ask(self, model: str, question: Question) -> dict[int, float]:
-        ids, tokens = question
+    def _query(self, model: str, query: TokenQuery) -> dict[int, float]:
+        ids, tokens = query
         request = {
             "model": model,
             "prompt": ids,
@@ -122,9 +132,9 @@ class ServerEngine:
         reply = self._request("/v1/completions", request)
         try:
             if reply["model"] != model or reply["usage"]["prompt_tokens"] != len(ids):
-                raise CellError(f"{self._name} scored another model or a cut prompt.")
-            found = reply["choices"][0]["logprobs"]["top_logprobs"][0]
-            values = {token: float(found.get(f"token_id:{token}", "-inf")) for token in tokens}
+                raise CellError(f"{self._name} scored another model or a truncated prompt.")
+            log_probs = reply["choices"][0]["logprobs"]["top_logprobs"][0]
+            values = {token: float(log_probs.get(f"token_id:{token}", "-inf")) for token in tokens}
         except (LookupError, TypeError, AttributeError, ValueError):
             raise CellError(f"{self._name} answered without log-probabilities.") from None
         return {token: value for token, value in values.items() if value > _MINUS_INFINITY}
@@ -148,10 +158,10 @@ class ServerEngine:
         except ValueError:
             problem = "did not answer in JSON"
         private = [part for part in self._url.split("/") if part not in self._name.split("/")]
-        problem = redacted(problem, {"key": self._key, "path": private})
-        way_out = (
+        problem = redact_message(problem, {"key": self._key, "path": private})
+        remedy = (
             f"Put its key in {KEY_VARIABLE}."
             if problem.startswith(("answered 401", "answered 403"))
-            else "Run the same command again to go on from the finished rows."
+            else "Run the same command again to resume after the finished rows."
         )
-        raise CellError(f"{self._name} {' '.join(problem[:300].split())}. {way_out}")
+        raise CellError(f"{self._name} {' '.join(problem[:300].split())}. {remedy}")

@@ -1,7 +1,7 @@
-"""Several batches at once on a CPU, each on its own share of the cores.
+"""Runs several batches in parallel on a CPU. Each stream of batches has its own share of cores.
 
-A layer is many short operations. Cores that split each one wait for each other and pass its
-result between their caches; cores that each take a whole batch do neither.
+A layer consists of many short operations. Cores that split each operation wait for each other and
+move its result between their caches. Cores that each take a whole batch do neither.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -15,18 +15,21 @@ Result = TypeVar("Result")
 
 
 def count_streams() -> int:
+    """Return the largest number of streams, up to 4, that divides torch's thread count."""
     return next(count for count in (4, 3, 2, 1) if torch.get_num_threads() % count == 0)
 
 
 def run_in_streams(
     work: Callable[[Job], Result], jobs: Sequence[Job], streams: int
 ) -> Iterator[Result]:
-    """The results, in the order of the jobs."""
+    """Run the jobs in `streams` threads, and yield the results in the order of the jobs."""
     if streams == 1:
         yield from map(work, jobs)
         return
     threads = torch.get_num_threads()
-    pool = ThreadPoolExecutor(streams, initializer=_take_cores, initargs=(threads // streams,))
+    pool = ThreadPoolExecutor(
+        streams, initializer=_set_thread_count, initargs=(threads // streams,)
+    )
     try:
         yield from pool.map(work, jobs)
     finally:
@@ -34,6 +37,6 @@ def run_in_streams(
         torch.set_num_threads(threads)  # the workers also changed the default for new threads
 
 
-def _take_cores(count: int) -> None:
+def _set_thread_count(count: int) -> None:
     torch.get_num_threads()  # the first call in a thread applies the default, so make it now
     torch.set_num_threads(max(1, count))

@@ -1,4 +1,4 @@
-"""Token sequences merged by their common beginnings and laid out as one flat sequence."""
+"""Merges token sequences into a trie by their common prefixes, and flattens it for the model."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from harness.engines.base import Ids, common_length
 
 
 class Trie:
-    """Nodes in depth-first order: node j is on node i's path when j <= i < ends[j]."""
+    """A trie with nodes in depth-first order: node j is on node i's path if j <= i < ends[j]."""
 
     def __init__(self, sequences: Iterable[Ids]) -> None:
         self.tokens: list[int] = []
@@ -20,7 +20,8 @@ class Trie:
         path: list[int] = []
         previous: Ids = ()
         for sequence in [*sorted(set(sequences)), ()]:
-            shared, start = common_length(previous, sequence), len(self.tokens)
+            shared = common_length(previous, sequence)
+            start = len(self.tokens)
             for node in path[shared:]:
                 self.ends[node] = start
             self.tokens += sequence[shared:]
@@ -36,40 +37,48 @@ class Trie:
 
 
 class Tiles(NamedTuple):
-    """Runs of nodes that see equally many keys."""
+    """Tiles, or runs of consecutive nodes, that all attend to the same number of keys."""
 
-    keys: NDArray[np.int64]  # (tiles, keys): places in the sequence
+    keys: NDArray[np.int64]  # (tiles, keys): positions in the sequence
     visible: NDArray[np.bool_]  # (tiles, nodes in a tile, keys)
 
 
 class Layout:
-    """A trie as one sequence for the model.
+    """A trie flattened into one input sequence, with its attention split into tiles.
 
-    A run of nodes in depth-first order sees only itself and the ancestors of its first node, so
-    attention costs what the depth demands, not what the batch does. Runs are sorted by how much
-    they see, so that shallow ones are not padded to the width of deep ones. A chain has no tiles.
+    A tile is a run of nodes in depth-first order. It attends only to itself and to the ancestors of
+    its first node, so the cost of attention grows with the trie's depth, not with the batch size.
+    Tiles are sorted by their number of keys, so that shallow ones are not padded to the width of
+    deep ones. A trie without branches needs no tiles.
     """
 
     def __init__(self, trie: Trie) -> None:
         self.tiles: list[Tiles] = []
-        self.tokens, self.depths = np.array(trie.tokens), np.array(trie.depths)
-        self.places = np.arange(len(trie))  # of each node in the sequence
+        self.tokens = np.array(trie.tokens)
+        self.depths = np.array(trie.depths)
+        self.positions = np.arange(len(trie))  # each node's position in the sequence
         if trie.depths[-1] == len(trie) - 1:
             return
         size = max(16, 1 << (max(trie.depths) // 16).bit_length())
-        spare = -len(trie) % size  # filled with lone nodes, which no other node sees
-        tokens, depths = np.pad(self.tokens, (0, spare), "edge"), np.pad(self.depths, (0, spare))
-        ends = np.append(trie.ends, np.arange(spare) + len(trie) + 1)
+        padding = -len(trie) % size  # isolated nodes, to which no other node attends
+        tokens = np.pad(self.tokens, (0, padding), "edge")
+        depths = np.pad(self.depths, (0, padding))
+        ends = np.append(trie.ends, np.arange(padding) + len(trie) + 1)
         widths = size + -(-depths[::size] // size) * size
         runs = np.arange(len(ends)).reshape(-1, size)
         order = runs[np.argsort(widths, kind="stable")].ravel()
-        self.tokens, self.depths, self.places = tokens[order], depths[order], np.argsort(order)
+        self.tokens = tokens[order]
+        self.depths = depths[order]
+        self.positions = np.argsort(order)
         for width in np.unique(widths):
             queries = runs[widths == width]
             keys = np.full((len(queries), width), -1)
-            for tile, own in enumerate(queries):
-                seen = np.flatnonzero(ends[: own[-1] + 1] > own[0])
-                keys[tile, : len(seen)] = seen
-            asking, asked = queries[:, :, None], keys[:, None, :]
-            visible = (asked >= 0) & (asked <= asking) & (asking < ends[asked])
-            self.tiles.append(Tiles(self.places[keys], visible))
+            for tile, nodes in enumerate(queries):
+                visible_nodes = np.flatnonzero(ends[: nodes[-1] + 1] > nodes[0])
+                keys[tile, : len(visible_nodes)] = visible_nodes
+            query_nodes = queries[:, :, None]
+            key_nodes = keys[:, None, :]
+            visible = (
+                (key_nodes >= 0) & (key_nodes <= query_nodes) & (query_nodes < ends[key_nodes])
+            )
+            self.tiles.append(Tiles(self.positions[keys], visible))

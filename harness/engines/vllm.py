@@ -1,4 +1,4 @@
-"""vLLM's offline engine. It lives in a helper process, whose end is sure to free the GPU."""
+"""vLLM's offline engine. It runs in a helper process, whose exit reliably frees the GPU."""
 
 import math
 import os
@@ -7,26 +7,31 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from harness.engines.base import Prompt, Scored, distinct
+from harness.engines.base import Prompt, ScoredBatch, group_duplicates
 from harness.engines.models import Model
-from harness.engines.options import redacted
-from harness.engines.questions import Question, answered, check_room, questions
+from harness.engines.options import redact_message
+from harness.engines.questions import (
+    TokenQuery,
+    check_context_length,
+    score_responses,
+    token_queries,
+)
 from harness.errors import CellError
 from harness.process import HelperProcess
 
 Result = TypeVar("Result")
 
 _PROMPTS_AT_ONCE = 256
-_LONGEST_MESSAGE = 500
+_MAX_MESSAGE_LENGTH = 500
 _SECONDS_TO_SHUT_DOWN = 15
-_LARGEST_SHARE = 0.92  # of a GPU's memory
+_MAX_MEMORY_SHARE = 0.92  # of a GPU's memory
 _WORKER_BYTES = 1 << 30  # for a worker's CUDA context and NCCL, taken before vLLM measures
 _LOOPBACK = "127.0.0.1"
 _ENVIRONMENT = {
     "VLLM_HOST_IP": _LOOPBACK,
     "VLLM_NO_USAGE_STATS": "1",
     "VLLM_LOGGING_LEVEL": "WARNING",
-    "VLLM_ENABLE_V1_MULTIPROCESSING": "0",  # the helper is that process already
+    "VLLM_ENABLE_V1_MULTIPROCESSING": "0",  # the helper is already a separate process
     "VLLM_WORKER_MULTIPROC_METHOD": "spawn",
 }
 
@@ -34,22 +39,28 @@ _llm: Any = None  # set in the helper process only
 
 
 def supports(architectures: list[str]) -> bool:
+    """Return whether the installed vLLM can score a model with one of these architectures."""
     try:
         from vllm import ModelRegistry, SamplingParams
     except (ImportError, OSError):  # installed, but for another CUDA or torch
         return False
-    known = ModelRegistry.get_supported_archs()
-    return hasattr(SamplingParams, "logprob_token_ids") and any(a in known for a in architectures)
+    supported = ModelRegistry.get_supported_archs()
+    return hasattr(SamplingParams, "logprob_token_ids") and any(
+        name in supported for name in architectures
+    )
 
 
 def count_gpus(options: dict[str, Any]) -> int:
-    """How many GPUs vLLM takes with these options."""
+    """Return the number of GPUs that vLLM uses with these options."""
     kinds = ("tensor", "pipeline", "data")
     return math.prod(int(options.get(f"{kind}_parallel_size", 1)) for kind in kinds)
 
 
 class VllmEngine:
-    """`spare_bytes` of each GPU stay free, unless the options set `gpu_memory_utilization`."""
+    """Scores prompts with `vllm.LLM`.
+
+    It leaves `spare_bytes` free on each GPU, unless the options set `gpu_memory_utilization`.
+    """
 
     description = "vLLM's offline engine"
 
@@ -64,21 +75,21 @@ class VllmEngine:
             "revision": model.revision,
             "dtype": dtype,
             "enable_prefix_caching": True,
-            "max_model_len": -1,  # the model's own, or the most that memory holds
+            "max_model_len": -1,  # the model's limit, or the most that fits in memory
             **options,
             "hf_overrides": {"head_dtype": "float32", **options.get("hf_overrides", {})},
         }
         failure = "vLLM did not start: {} Try --backend transformers."
         self._limit = self._call(failure, _load, arguments, spare_bytes)
 
-    def score(self, prompts: Sequence[Prompt]) -> Iterator[Scored]:
-        check_room(prompts, self._limit, "vLLM")
-        groups = distinct(prompts)  # sorted, so rows that begin alike share cached blocks
-        failure = "vLLM stopped: {} Run the same command again to go on from the finished rows."
+    def score(self, prompts: Sequence[Prompt]) -> Iterator[ScoredBatch]:
+        check_context_length(prompts, self._limit, "vLLM")
+        groups = group_duplicates(prompts)  # sorted, so rows that begin alike share cached blocks
+        failure = "vLLM stopped: {} Run the same command again to resume after the finished rows."
         for start in range(0, len(groups), _PROMPTS_AT_ONCE):
             batch = groups[start : start + _PROMPTS_AT_ONCE]
-            answers = self._call(failure, _ask, [prompts[group[0]] for group in batch])
-            yield answered(prompts, batch, iter(answers))
+            responses = self._call(failure, _query, [prompts[group[0]] for group in batch])
+            yield score_responses(prompts, batch, iter(responses))
 
     def close(self) -> None:
         try:
@@ -90,17 +101,17 @@ class VllmEngine:
             self._helper.close()
 
     def _call(self, failure: str, function: Callable[..., Result], *arguments: Any) -> Result:
-        """After an error vLLM's state is unknown, so the engine ends with it."""
+        """Call a function in the helper. An error closes the engine, as its state is unknown."""
         try:
             return self._helper.call(function, *arguments)
         except Exception as error:  # vLLM raises many kinds
             self.close()
-            cause = " ".join(redacted(str(error), self._options).split())
-        raise CellError(failure.format(cause[:_LONGEST_MESSAGE]))
+            cause = " ".join(redact_message(str(error), self._options).split())
+        raise CellError(failure.format(cause[:_MAX_MESSAGE_LENGTH]))
 
 
 def _environment() -> dict[str, str]:
-    """Our defaults for the variables that the user has not set."""
+    """Return our defaults for the environment variables that the user has not set."""
     defaults = dict(_ENVIRONMENT)
     if sys.platform == "linux" and os.environ.get("VLLM_HOST_IP", _LOOPBACK) == _LOOPBACK:
         # The workers would otherwise listen for each other on the machine's network address.
@@ -109,11 +120,14 @@ def _environment() -> dict[str, str]:
 
 
 def memory_arguments(arguments: dict[str, Any], spare_bytes: int) -> dict[str, float]:
-    """vLLM's own default is a share of the whole GPU, however much of it is in use."""
+    """Set `gpu_memory_utilization` from the memory that is free.
+
+    vLLM's default is a share of the whole GPU, however much of it is already in use.
+    """
     import torch
 
-    placed_by_user = arguments.keys() & {"gpu_memory_utilization", "device_ids"}
-    if placed_by_user or not torch.cuda.is_available():
+    set_by_user = arguments.keys() & {"gpu_memory_utilization", "device_ids"}
+    if set_by_user or not torch.cuda.is_available():
         return {}
     gpus = range(min(count_gpus(arguments), torch.cuda.device_count()))
     share = min(
@@ -122,7 +136,7 @@ def memory_arguments(arguments: dict[str, Any], spare_bytes: int) -> dict[str, f
     )
     if share <= 0:
         raise CellError("The GPU's memory is full. End the programs that use it.")
-    return {"gpu_memory_utilization": min(share, _LARGEST_SHARE)}
+    return {"gpu_memory_utilization": min(share, _MAX_MEMORY_SHARE)}
 
 
 def _load(arguments: dict[str, Any], spare_bytes: int) -> int:
@@ -134,20 +148,20 @@ def _load(arguments: dict[str, Any], spare_bytes: int) -> int:
 
 
 def _shut_down() -> None:
-    """Workers that are killed leave their shared memory behind."""
+    """Stop vLLM cleanly, because workers that are killed leave their shared memory behind."""
     if _llm is not None:
         _llm.llm_engine.engine_core.shutdown()
 
 
-def _ask(prompts: list[Prompt]) -> list[dict[int, float]]:
+def _query(prompts: list[Prompt]) -> list[dict[int, float]]:
     from vllm import SamplingParams
 
-    asked: list[Question] = [question for prompt in prompts for question in questions(prompt)]
+    queries: list[TokenQuery] = [query for prompt in prompts for query in token_queries(prompt)]
     outputs = _llm.generate(
-        [{"prompt_token_ids": list(ids)} for ids, _ in asked],
+        [{"prompt_token_ids": list(ids)} for ids, _ in queries],
         [
             SamplingParams(max_tokens=1, temperature=0, logprob_token_ids=tokens, detokenize=False)
-            for _, tokens in asked
+            for _, tokens in queries
         ],
         use_tqdm=False,
     )
