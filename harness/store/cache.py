@@ -1,4 +1,4 @@
-"""Slow work that cells share: what a model made of each row, and tuned weights."""
+"""Cache slow work that cells share: a model's outputs for each row, and fine-tuned weights."""
 
 import time
 from collections.abc import Callable, Container, Iterator
@@ -20,14 +20,14 @@ from harness.data.table import RowIds, Rows
 from harness.store.disk import put, reading, replace
 from harness.store.records import key_of
 
-_PART_SECONDS = 10
-_PART_BYTES = 4 << 20
+_FLUSH_SECONDS = 10
+_FLUSH_BYTES = 4 << 20
 
 Hashes = NDArray[np.integer[Any]]
 
 
 class Outputs(NamedTuple):
-    """What a model made of some rows, as (rows, width), and the tokens that each took."""
+    """A model's outputs for some rows, with shape (rows, width), and each row's token count."""
 
     rows: RowIds
     values: NDArray[Any]
@@ -35,24 +35,31 @@ class Outputs(NamedTuple):
 
 
 class Cost:
-    """Stored work counts what it took at the time, so no cell is cheap for running second."""
+    """Counts the time and tokens that a cell uses.
+
+    Cached work is charged at its original cost, so no cell looks cheap because it ran second.
+    """
 
     def __init__(self) -> None:
-        self.stored_seconds, self.tokens = 0.0, 0
+        self.stored_seconds = 0.0
+        self.tokens = 0
 
     def seconds(self) -> float:
+        """Read a clock that includes cached work. Only differences between readings matter."""
         return time.perf_counter() + self.stored_seconds
 
     @contextmanager
     def start_up(self) -> Iterator[None]:
-        """Time that no row is charged for."""
-        began = time.perf_counter()
+        """Leave the enclosed time, such as that of loading a model, out of the cost."""
+        started = time.perf_counter()
         yield
-        self.stored_seconds -= time.perf_counter() - began
+        self.stored_seconds -= time.perf_counter() - started
 
 
 @dataclass(frozen=True)
 class CacheFile:
+    """One file in the cache, which may not exist yet."""
+
     _path: Path
 
     def read(self) -> bytes | None:
@@ -63,9 +70,10 @@ class CacheFile:
         return self._path.exists()
 
     def parsed(self, parse: Callable[[bytes], Any]) -> Any:
-        """None if the slot is empty."""
+        """Return the file's parsed content, or None if the file does not exist."""
         with reading(self._path):
-            return None if (content := self.read()) is None else parse(content)
+            content = self.read()
+            return None if content is None else parse(content)
 
     def write(self, content: bytes) -> None:
         put(self._path, content)
@@ -75,35 +83,42 @@ class CacheFile:
 
 
 class Cache:
-    """`scope` is the key of the data and its split."""
+    """The cache in a run's folder. `scope`, the key of the data and its split, is in every key."""
 
     def __init__(self, folder: Path, scope: str) -> None:
-        self._folder, self._scope = folder, scope
+        self._folder = folder
+        self._scope = scope
         self.cost = Cost()
 
     def moved(self, folder: Path) -> "Cache":
-        """A worker's own."""
+        """Return a cache with the same scope in another folder, such as a worker's."""
         return Cache(folder, self._scope)
 
     def within(self, scope: Any) -> "Cache":
-        """For outputs that depend on more than the data and its split."""
+        """Return a narrower cache, for outputs that depend on more than the data and its split."""
         narrower = copy(self)
         narrower._scope = key_of(self._scope, scope)
         return narrower
 
-    def files(self, keys: list[Any], held: Container[str]) -> dict[str, bytes]:
-        """The weights and outputs under these keys, for a worker that has the `held` ones."""
-        folders = product(("models", "features"), (key_of(self._scope, key) for key in keys))
-        paths = (path for own in folders for path in self._folder.joinpath(*own).glob("*.*"))
-        names = (self._name(path) for path in paths if path.suffix != ".draft")
-        return {name: (self._folder / name).read_bytes() for name in names if name not in held}
+    def files(self, keys: list[Any], already_sent: Container[str]) -> dict[str, bytes]:
+        """Read the weights and outputs under these keys that a worker does not have yet."""
+        folder_names = [key_of(self._scope, key) for key in keys]
+        contents = {}
+        for section, folder_name in product(("models", "features"), folder_names):
+            for path in (self._folder / section / folder_name).glob("*.*"):
+                name = self._name(path)
+                if path.suffix != ".draft" and name not in already_sent:
+                    contents[name] = path.read_bytes()
+        return contents
 
     def adopt(self, files: dict[str, bytes]) -> list[str]:
-        """Returns their names here. A model's record comes last, as it marks it done."""
+        """Store files from another cache, and return the names that they have in this one."""
         names = []
+        # A model's JSON record is written last, because it marks the model as complete.
         for name in sorted(files, key=lambda name: name.endswith(".json")):
             path = self._folder / name
-            path = _next_part(path.parent) if name.startswith("features/") else path
+            if name.startswith("features/"):
+                path = _next_part_path(path.parent)
             put(path, files[name])
             names.append(self._name(path))
         return names
@@ -112,48 +127,56 @@ class Cache:
         return path.relative_to(self._folder).as_posix()
 
     def slot(self, key: Any, name: str) -> CacheFile:
+        """Return the file called `name` that belongs to the model with this key."""
         return CacheFile(self._folder / "models" / key_of(self._scope, key) / name)
 
     def by_row(
         self, key: Any, rows: Rows, compute: Callable[[Rows], Iterator[Outputs]]
     ) -> Iterator[Outputs]:
-        """Stored outputs, then new ones. A row is known by its values, so a changed one is new."""
+        """Yield the cached outputs for these rows, then compute, cache and yield the rest.
+
+        Rows are identified by a hash of their values, so a changed row is computed again.
+        """
         folder = self._folder / "features" / key_of(self._scope, key)
-        wanted = _Wanted(rows)
+        request = _RowRequest(rows)
         for path in sorted(folder.glob("*.parquet")):
             with reading(path):
                 hashes = pq.read_table(path, columns=["hash"])["hash"].to_numpy()
-                if not (used := wanted.lacks(hashes)).any():
+                needed = request.needs(hashes)
+                if not needed.any():
                     continue
-                part = pq.read_table(path).filter(used)
+                part = pq.read_table(path).filter(needed)
             self.cost.stored_seconds += float(part["seconds"].to_numpy().sum())
             values = part["values"].combine_chunks().flatten().to_numpy().reshape(len(part), -1)
-            yield self._counted(wanted.take(hashes[used], values, part["tokens"].to_numpy()))
-        if not len(missing := wanted.missing()):
+            tokens = part["tokens"].to_numpy()
+            yield self._count_tokens(request.take(hashes[needed], values, tokens))
+        missing = request.missing()
+        if not len(missing):
             return
-        with _parts(folder) as add:
-            clock = self.cost.seconds()
+        with _part_writer(folder) as add:
+            batch_started = self.cost.seconds()
             for ids, values, tokens in compute(rows.iloc[missing]):
-                hashes = wanted.hashes[rows.index.get_indexer(pd.Index(ids))]
+                hashes = request.hashes[rows.index.get_indexer(pd.Index(ids))]
                 if np.isfinite(values).all():
-                    add(hashes, values, tokens, (self.cost.seconds() - clock) / len(ids))
-                yield self._counted(wanted.take(hashes, values, tokens))
-                clock = self.cost.seconds()
+                    seconds_per_row = (self.cost.seconds() - batch_started) / len(ids)
+                    add(hashes, values, tokens, seconds_per_row)
+                yield self._count_tokens(request.take(hashes, values, tokens))
+                batch_started = self.cost.seconds()
 
-    def _counted(self, outputs: Outputs) -> Outputs:
+    def _count_tokens(self, outputs: Outputs) -> Outputs:
         self.cost.tokens += int(outputs.tokens.sum())
         return outputs
 
 
 class MemoryCache(Cache):
-    """For a model that is to be saved or used: nothing goes to a run's folder."""
+    """A cache that writes nothing to disk, for a model that is being saved or is predicting."""
 
     def __init__(self) -> None:
         super().__init__(Path(), "")
-        self._slots: dict[str, _HeldSlot] = {}
+        self._slots: dict[str, _MemoryFile] = {}
 
     def slot(self, key: Any, name: str) -> CacheFile:
-        return self._slots.setdefault(key_of(key, name), _HeldSlot(Path(name)))
+        return self._slots.setdefault(key_of(key, name), _MemoryFile(Path(name)))
 
     def by_row(
         self, key: Any, rows: Rows, compute: Callable[[Rows], Iterator[Outputs]]
@@ -162,21 +185,21 @@ class MemoryCache(Cache):
 
 
 @dataclass(frozen=True)
-class _HeldSlot(CacheFile):
-    _held: list[bytes] = field(default_factory=list)
+class _MemoryFile(CacheFile):
+    _content: list[bytes] = field(default_factory=list)
 
     def read(self) -> bytes | None:
-        return next(iter(self._held), None)
+        return next(iter(self._content), None)
 
     def write(self, content: bytes) -> None:
-        self._held[:] = [content]
+        self._content[:] = [content]
 
     def clear(self) -> None:
-        self._held.clear()
+        self._content.clear()
 
 
-class _Wanted:
-    """The rows of one request, by the hash of their values."""
+class _RowRequest:
+    """Tracks which of the requested rows, identified by their hashes, still lack an output."""
 
     def __init__(self, rows: Rows) -> None:
         self.hashes = pd.util.hash_pandas_object(rows, index=False).to_numpy(np.uint64)
@@ -185,55 +208,57 @@ class _Wanted:
         distinct, self._starts, self._counts = np.unique(
             self.hashes[self._order], return_index=True, return_counts=True
         )
-        self._distinct, self._open = pd.Index(distinct), np.ones(len(distinct), bool)
+        self._distinct = pd.Index(distinct)
+        self._is_pending = np.ones(len(distinct), bool)
 
-    def lacks(self, hashes: Hashes) -> NDArray[np.bool_]:
-        places = self._distinct.get_indexer(pd.Index(hashes))
-        return np.asarray((places >= 0) & self._open[places])
+    def needs(self, hashes: Hashes) -> NDArray[np.bool_]:
+        """Flag the hashes that belong to a requested row that has no output yet."""
+        indices = self._distinct.get_indexer(pd.Index(hashes))
+        return np.asarray((indices >= 0) & self._is_pending[indices])
 
     def missing(self) -> NDArray[np.intp]:
-        """The position of one row for each hash that has no output yet."""
-        return np.sort(self._order[self._starts[self._open]])
+        """Return the position of one row for each hash that has no output yet."""
+        return np.sort(self._order[self._starts[self._is_pending]])
 
     def take(self, hashes: Hashes, values: NDArray[Any], tokens: NDArray[np.int64]) -> Outputs:
-        """These outputs, for every row that has their hashes."""
-        places = self._distinct.get_indexer(pd.Index(hashes))
-        self._open[places] = False
-        counts = self._counts[places]
-        source = np.arange(len(places)).repeat(counts)
-        within = np.arange(len(source)) - (counts.cumsum() - counts)[source]
-        ids = self._ids[self._order[self._starts[places][source] + within]]
+        """Mark these hashes as done, and repeat each output for every row that has its hash."""
+        indices = self._distinct.get_indexer(pd.Index(hashes))
+        self._is_pending[indices] = False
+        counts = self._counts[indices]
+        source = np.arange(len(indices)).repeat(counts)
+        offsets = np.arange(len(source)) - (counts.cumsum() - counts)[source]
+        ids = self._ids[self._order[self._starts[indices][source] + offsets]]
         return Outputs(ids, values[source], tokens[source])
 
 
-def _next_part(folder: Path) -> Path:
+def _next_part_path(folder: Path) -> Path:
     number = 1 + max((int(path.stem) for path in folder.glob("*.parquet")), default=0)
     return folder / f"{number:06}.parquet"
 
 
 @contextmanager
-def _parts(folder: Path) -> Iterator[Callable[..., None]]:
-    """A function that takes batches, and writes them to a new file now and then, and at the end."""
+def _part_writer(folder: Path) -> Iterator[Callable[..., None]]:
+    """Yield a function that buffers batches. They go to a new file periodically and at the end."""
     pending: list[Any] = []
-    began = time.monotonic()
+    started = time.monotonic()
 
-    def save() -> None:
-        nonlocal began
+    def flush() -> None:
+        nonlocal started
         write = partial(pq.write_table, pa.concat_tables(pending), use_dictionary=False)
         pending.clear()
-        replace(_next_part(folder), write)
-        began = time.monotonic()
+        replace(_next_part_path(folder), write)
+        started = time.monotonic()
 
     def add(hashes: Hashes, values: NDArray[Any], tokens: NDArray[Any], seconds: float) -> None:
         vectors = pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
         columns = {"hash": hashes, "values": vectors, "tokens": tokens.astype(np.int64)}
         pending.append(pa.table(columns | {"seconds": np.full(len(hashes), seconds)}))
-        large = sum(table.nbytes for table in pending) > _PART_BYTES
-        if large or time.monotonic() - began > _PART_SECONDS:
-            save()
+        is_large = sum(table.nbytes for table in pending) > _FLUSH_BYTES
+        if is_large or time.monotonic() - started > _FLUSH_SECONDS:
+            flush()
 
     try:
         yield add
     finally:
         if pending:
-            save()
+            flush()
