@@ -1,3 +1,5 @@
+"""Built-in tasks, task files, downloads and the simulator."""
+
 import json
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
@@ -30,11 +32,11 @@ def test_paysim_features(frame):
 
 @pytest.mark.parametrize(("task", "columns"), [("paysim", 7), ("creditcard", 30), ("sparkov", 7)])
 def test_built_in_tasks_read_their_real_files(task, columns):
-    found = bench(task, data=real_data(f"{task}_all_frauds.csv"))
-    assert found.table.features.shape[1] == columns
-    assert found.record.class_weights == (1, 1)
+    dataset = bench(task, data=real_data(f"{task}_all_frauds.csv"))
+    assert dataset.table.features.shape[1] == columns
+    assert dataset.record.class_weights == (1, 1)
     if task == "sparkov":
-        assert found.table.features.loc[0, ["hour", "age"]].tolist() == [19, 28]
+        assert dataset.table.features.loc[0, ["hour", "age"]].tolist() == [19, 28]
 
 
 def test_ieee_cis_joins_two_files(tiny):
@@ -59,13 +61,15 @@ def test_ieee_cis_joins_two_files(tiny):
     assert len(scores("ieee-cis", data=".", model=tiny, test_rows=4, **options)) == 8
     graphs = ["gcn", "gcn-dqn", "xgboost:raw+neighbours"]
     settings = {"gcn.epochs": 1, "gcn-dqn.epochs": 1, "gcn-dqn.steps": 200, "raw.preset": "paper"}
-    found = scores("ieee-cis", data=".", method=graphs, shots="all", set=settings, out="graphs")
-    assert (found.groupby("method")["score"].nunique()[["gcn", "gcn-dqn"]] == 80).all()
+    row_scores = scores(
+        "ieee-cis", data=".", method=graphs, shots="all", set=settings, out="graphs"
+    )
+    assert (row_scores.groupby("method")["score"].nunique()[["gcn", "gcn-dqn"]] == 80).all()
     with pytest.raises(InputError, match="folder that holds train_transaction"):
         bench("ieee-cis", data="train_transaction.csv")
 
 
-def saved(frame, name="saved.csv", **options):
+def save_csv(frame, name="saved.csv", **options):
     frame.to_csv(name, index=False, **options)
     return name
 
@@ -89,15 +93,15 @@ def test_task_file_errors(text, message):
         load_task("own.yaml")
 
 
-def test_a_task_file_keeps_words_as_words_and_finds_its_data(frame):
+def test_a_task_file_reads_yes_and_no_as_strings_and_finds_its_data(frame):
     Path("folder").mkdir()
-    saved(frame, "folder/rows.csv")
+    save_csv(frame, "folder/rows.csv")
     Path("folder/own.yaml").write_text(
         "extends: paysim\nsource: {path: rows.csv}\nlabel_words: [no, yes]"
     )
-    found = bench("folder/own.yaml")
-    assert (found.task.name, found.task.label_words) == ("own", ("no", "yes"))
-    assert len(found.table.features) == len(frame)
+    dataset = bench("folder/own.yaml")
+    assert (dataset.task.name, dataset.task.label_words) == ("own", ("no", "yes"))
+    assert len(dataset.table.features) == len(frame)
 
 
 @pytest.mark.parametrize("status", [200, 403])
@@ -106,9 +110,9 @@ def test_kaggle(status, frame, serve, monkeypatch, tmp_path):
 
     class Kaggle(BaseHTTPRequestHandler):
         def do_POST(self):
-            asked = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            assert status != 200 or asked["datasetSlug"] == "paysim1"
-            download = "fileName" in asked
+            request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            assert status != 200 or request["datasetSlug"] == "paysim1"
+            download = "fileName" in request
             body = frame.to_csv(index=False) if download else '{"currentVersionNumber": 2}'
             self.send_response(status)
             self.send_header("Content-Type", "text/csv" if download else "application/json")
@@ -159,9 +163,10 @@ def test_the_simulator_is_seeded_and_of_any_size():
     assert [len(harness.simulate(rows)) for rows in (100, 101, 7777)] == [100, 101, 7777]
 
 
-def test_simulated_rows_have_accounts_a_rhythm_and_no_single_rule():
+def test_simulated_rows_have_recurring_accounts_a_daily_cycle_and_no_leak():
     frame = harness.simulate(50_000)
-    fraud, by_hour = frame["isFraud"], (frame["step"] % 24).value_counts()
+    fraud = frame["isFraud"]
+    by_hour = (frame["step"] % 24).value_counts()
     assert fraud.sum() == 500 and frame["step"].is_monotonic_increasing
     assert (frame.select_dtypes("number") >= 0).all().all()
     assert frame["nameOrig"].duplicated().mean() > 0.8

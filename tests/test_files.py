@@ -1,4 +1,4 @@
-"""Files as people save them: the clean file's table, or a message that names the cause."""
+"""A file as people save it gives the clean file's table, or a message that names the cause."""
 
 import gzip
 import json
@@ -37,7 +37,7 @@ def csv(rows, name="saved.csv", before="", after="", encoding="utf-8", **options
     return name
 
 
-def written(rows, column, form):
+def formatted(rows, column, form):
     return rows.assign(**{column: rows[column].map(form, na_action="ignore")})
 
 
@@ -45,7 +45,7 @@ def european(number):
     return f"{number:,.2f}".translate(str.maketrans(",.", ".,"))
 
 
-def packed(rows, name, compress):
+def compressed(rows, name, compress):
     Path(name).write_bytes(compress(rows.to_csv(index=False).encode()))
     return name
 
@@ -92,32 +92,39 @@ def with_empty_rows(rows):
     return "saved.csv"
 
 
-SAME = {
+EQUIVALENT_FILES = {
     "bom and crlf": lambda f: csv(f, encoding="utf-8-sig", lineterminator="\r\n"),
     "windows-1252": lambda f: csv(f, encoding="cp1252"),
     "utf-16 with tabs": lambda f: csv(f, "saved.txt", encoding="utf-16", sep="\t"),
-    "accents apart": lambda f: csv(f.assign(town=f["town"].str.normalize("NFD"))),
+    "decomposed accents": lambda f: csv(f.assign(town=f["town"].str.normalize("NFD"))),
     "semicolons": lambda f: csv(f, sep=";"),
     "pipes": lambda f: csv(f, sep="|"),
     "decimal commas": lambda f: csv(f, sep=";", decimal=","),
     "quoted decimal commas": lambda f: csv(f, decimal=","),
     "thousands": lambda f: csv(
-        written(written(f, "amount", "{:,}".format), "items", "{:,}".format)
+        formatted(formatted(f, "amount", "{:,}".format), "items", "{:,}".format)
     ),
     "european thousands": lambda f: csv(
-        written(written(f, "amount", european), "items", lambda n: european(n)[:-3]),
+        formatted(formatted(f, "amount", european), "items", lambda n: european(n)[:-3]),
         sep=";",
         decimal=",",
     ),
     "spaces in numbers": lambda f: csv(
-        written(f, "items", lambda n: f"{n:,}".replace(",", "\xa0"))
+        formatted(f, "items", lambda n: f"{n:,}".replace(",", "\xa0"))
     ),
-    "dollars": lambda f: csv(written(f, "amount", lambda n: f"{'-' * (n < 0)}${abs(n):,.2f}")),
-    "accounting": lambda f: csv(written(f, "amount", lambda n: f"{n} USD" if n > 0 else f"({-n})")),
+    "dollars": lambda f: csv(
+        formatted(f, "amount", lambda n: f"{'-' if n < 0 else ''}${abs(n):,.2f}")
+    ),
+    "accounting": lambda f: csv(
+        formatted(f, "amount", lambda n: f"{n} USD" if n > 0 else f"({-n})")
+    ),
     "euros": lambda f: csv(
-        written(f, "amount", lambda n: f"{european(n)} €"), encoding="cp1252", sep=";", decimal=","
+        formatted(f, "amount", lambda n: f"{european(n)} €"),
+        encoding="cp1252",
+        sep=";",
+        decimal=",",
     ),
-    "percent": lambda f: csv(written(f, "share", "{:.0%}".format)),
+    "percent": lambda f: csv(formatted(f, "share", "{:.0%}".format)),
     "title": lambda f: csv(f, before='Claims; all of them\n"Made on 1 May, 2020",,,,,,,\n\n'),
     "separator line": lambda f: csv(f, before="sep=;\n", sep=";"),
     "empty rows": with_empty_rows,
@@ -146,8 +153,8 @@ SAME = {
         )
         for words in ("0.0 1.0", "n Y", "No YES", "FALSE TRUE", "Legit fraud")
     },
-    "gzip": lambda f: packed(f, "saved.csv.gz", gzip.compress),
-    "xz": lambda f: packed(f, "saved.csv.xz", lzma.compress),
+    "gzip": lambda f: compressed(f, "saved.csv.gz", gzip.compress),
+    "xz": lambda f: compressed(f, "saved.csv.xz", lzma.compress),
     "zip": zipped,
     "parquet": lambda f: f.to_parquet("saved.parquet") or "saved.parquet",
     "xlsx": lambda f: workbook(f, notes=pd.DataFrame({"read me": ["first"]})),
@@ -156,37 +163,41 @@ SAME = {
 }
 
 
-@pytest.mark.parametrize("form", SAME)
+@pytest.mark.parametrize("form", EQUIVALENT_FILES)
 def test_other_forms_of_a_file_are_the_same_table(form):
     for seed in range(3):
         rows = claims(seed)
-        found = bench(SAME[form](rows), label="fraud")
+        dataset = bench(EQUIVALENT_FILES[form](rows), label="fraud")
         expected = rows.iloc[:, 1:-1].astype({"items": float, "urgent": float, "town": "category"})
-        pd.testing.assert_frame_equal(found.table.features, expected, check_exact=True)
-        assert found.record == bench(rows, label="fraud").record
+        pd.testing.assert_frame_equal(dataset.table.features, expected, check_exact=True)
+        assert dataset.record == bench(rows, label="fraud").record
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_any_mix_of_habits_gives_the_same_table(seed):
-    random, rows = np.random.default_rng(seed), claims(seed)
+def test_any_mix_of_formatting_conventions_gives_the_same_table(seed):
+    random = np.random.default_rng(seed)
+    rows = claims(seed)
 
-    def one(*choices):
+    def pick(*choices):
         return choices[random.integers(len(choices))]
 
-    comma, grouped, sign = one(False, True), one(False, True), one("{}", "{} €", "$ {}", " {} ")
+    comma = pick(False, True)
+    grouped = pick(False, True)
+    sign = pick("{}", "{} €", "$ {}", " {} ")
     number = european if comma else "{:,.2f}".format
-    marks = str.maketrans("", "", "" if grouped else "." if comma else ",")
+    thousands_separator = "." if comma else ","
+    marks = str.maketrans("", "", "" if grouped else thousands_separator)
     name = csv(
-        written(rows, "amount", lambda n: sign.format(number(n).translate(marks))),
-        before=one("", "Claims\n\n", '"a, b; c"\r\n'),
-        after=one("", "\n\n"),
-        encoding=one("utf-8", "utf-8-sig", "cp1252", "utf-16"),
-        sep=one(",", ";", "\t", "|"),
+        formatted(rows, "amount", lambda n: sign.format(number(n).translate(marks))),
+        before=pick("", "Claims\n\n", '"a, b; c"\r\n'),
+        after=pick("", "\n\n"),
+        encoding=pick("utf-8", "utf-8-sig", "cp1252", "utf-16"),
+        sep=pick(",", ";", "\t", "|"),
         decimal="," if comma else ".",
-        na_rep=one("", "NA", "#N/A", "null"),
-        quoting=one(0, 1),
-        lineterminator=one("\n", "\r\n"),
-        date_format=one(None, "%d/%m/%Y %H:%M", "%m-%d-%Y %I:%M:%S %p", "%d %b %Y %H:%M"),
+        na_rep=pick("", "NA", "#N/A", "null"),
+        quoting=pick(0, 1),
+        lineterminator=pick("\n", "\r\n"),
+        date_format=pick(None, "%d/%m/%Y %H:%M", "%m-%d-%Y %I:%M:%S %p", "%d %b %Y %H:%M"),
     )
     assert bench(name, label="fraud").record == bench(rows, label="fraud").record
 
@@ -197,12 +208,12 @@ def with_cell(rows, column, value, **options):
     return csv(rows, before="A title\n", **options)
 
 
-def early(rows):
+def with_ambiguous_date(rows):
     return rows.assign(filed=pd.Timestamp(2020, 4, 3))
 
 
-WHOLE = ["items", "town", "fraud"]
-REFUSED = {
+COLUMNS_WITHOUT_DECIMALS = ["items", "town", "fraud"]
+REJECTED_FILES = {
     r"'amount', row 7 \(line 10\): 'oops' is not a number.*--text": lambda f: with_cell(
         f, "amount", "oops"
     ),
@@ -212,19 +223,19 @@ REFUSED = {
     ),
     r"'amount', row 7.*not finite": lambda f: with_cell(f, "amount", "inf"),
     r"'amount', row 7.*another currency": lambda f: with_cell(
-        written(f, "amount", "${}".format), "amount", "€5"
+        formatted(f, "amount", "${}".format), "amount", "€5"
     ),
-    r"'items', row \d+ \(line \d+\).*'\d+,\d+' can be two numbers.*--decimal": lambda f: csv(
-        written(f[WHOLE], "items", "{:,}".format)
+    r"'items', row \d+ \(line \d+\).*'\d+,\d+' is an ambiguous number.*--decimal": lambda f: csv(
+        formatted(f[COLUMNS_WITHOUT_DECIMALS], "items", "{:,}".format)
     ),
-    r"'items'.*'\d+\.\d+' can be two numbers": lambda f: csv(
-        written(f[WHOLE], "items", lambda n: european(n)[:-3]), sep=";"
+    r"'items'.*'\d+\.\d+' is an ambiguous number": lambda f: csv(
+        formatted(f[COLUMNS_WITHOUT_DECIMALS], "items", lambda n: european(n)[:-3]), sep=";"
     ),
-    r"'filed', row 0 \(line 2\).*'03/04/2020' can be two dates.*--dates day-first": lambda f: csv(
-        early(f), date_format="%d/%m/%Y"
+    r"'filed', row 0 \(line 2\).*'03/04/2020' is an ambiguous date.*--dates day-first": lambda f: (
+        csv(with_ambiguous_date(f), date_format="%d/%m/%Y")
     ),
     r"'filed', row 7.*'04/25/2020' is not day-first": lambda f: with_cell(
-        written(f, "filed", "{:%d/%m/%Y}".format), "filed", "04/25/2020"
+        formatted(f, "filed", "{:%d/%m/%Y}".format), "filed", "04/25/2020"
     ),
     r"'filed', row 7.*'soon' is not a date": lambda f: with_cell(f, "filed", "soon"),
     r"'town', row 7.*over 100,000 characters": lambda f: with_cell(f, "town", "x" * 100_001),
@@ -251,22 +262,22 @@ REFUSED = {
 }
 
 
-@pytest.mark.parametrize("message", REFUSED)
-def test_doubtful_and_bad_files_get_a_message(message):
+@pytest.mark.parametrize("message", REJECTED_FILES)
+def test_ambiguous_and_malformed_files_get_a_message(message):
     with pytest.raises(InputError, match=message):
-        bench(REFUSED[message](claims()), label="fraud")
+        bench(REJECTED_FILES[message](claims()), label="fraud")
 
 
-def test_the_settings_that_a_message_names_settle_it():
+def test_the_option_that_a_message_suggests_solves_the_problem():
     rows = claims()
 
     def read(column, name, **options):
         return bench(name, label="fraud", **options).table.features[column]
 
-    name = csv(written(rows[WHOLE], "items", "{:,}".format))
+    name = csv(formatted(rows[COLUMNS_WITHOUT_DECIMALS], "items", "{:,}".format))
     assert read("items", name, decimal="point").tolist() == rows["items"].tolist()
     assert read("items", name, decimal="comma").max() < 1000
-    name = csv(early(rows), date_format="%d/%m/%Y")
+    name = csv(with_ambiguous_date(rows), date_format="%d/%m/%Y")
     assert read("filed", name, dates="day-first")[0] == pd.Timestamp(2020, 4, 3)
     assert read("filed", name, dates="month-first")[0] == pd.Timestamp(2020, 3, 4)
     assert read("urgent", with_cell(rows, "urgent", "maybe"), text="urgent")[7] == "maybe"
@@ -289,26 +300,28 @@ def test_a_time_in_a_spreadsheets_days_asks_for_its_unit():
     )
 
 
-def test_two_spellings_of_a_value_are_named():
+def test_two_spellings_of_a_value_are_reported():
     assert "'ZÜRICH'" in bench(with_cell(claims(), "town", "ZÜRICH"), label="fraud").describe()[0]
 
 
-def test_an_accent_far_down_a_windows_file():
+def test_windows_1252_is_detected_from_an_accent_at_the_end_of_a_file():
     rows = pd.concat([claims().assign(town="Rome")] * 200, ignore_index=True)
     rows.loc[len(rows) - 1, "town"] = "Zürich"
-    found = bench(csv(rows, encoding="cp1252"), label="fraud")
-    assert found.table.features["town"].iloc[-1] == "Zürich" and "Windows" in found.describe()[0]
+    dataset = bench(csv(rows, encoding="cp1252"), label="fraud")
+    assert (
+        dataset.table.features["town"].iloc[-1] == "Zürich" and "Windows" in dataset.describe()[0]
+    )
 
 
 def test_impossible_dates_are_counted_and_stop_a_time_split():
     name = with_cell(claims(), "filed", "2020-11-31 10:00:00")
-    found = bench(name, label="fraud")
-    assert "row 7 (line 10): '2020-11-31 10:00:00' is an impossible date" in found.describe()[0]
-    assert found.table.features["filed"].isna().tolist() == [row == 7 for row in range(120)]
+    dataset = bench(name, label="fraud")
+    assert "row 7 (line 10): '2020-11-31 10:00:00' is an impossible date" in dataset.describe()[0]
+    assert dataset.table.features["filed"].isna().tolist() == [row == 7 for row in range(120)]
     with pytest.raises(InputError, match=r"row 7 \(line 10\).*--skip-bad-times"):
         bench(name, label="fraud", time="filed")
-    found = bench(name, label="fraud", time="filed", skip_bad_times=True)
-    assert found.table.labels[7] == -1 and "1 rows have no usable time" in found.describe()[0]
+    dataset = bench(name, label="fraud", time="filed", skip_bad_times=True)
+    assert dataset.table.labels[7] == -1 and "1 row without a valid time" in dataset.describe()[0]
 
 
 @pytest.mark.parametrize("cut_short", [False, True])
@@ -317,16 +330,16 @@ def test_rows_without_a_label_are_counted_and_keep_the_others_ids(cut_short):
     path = Path(with_cell(rows, "fraud", None))
     if cut_short:
         path.write_bytes(path.read_bytes().replace(b",\n", b"\n"))
-    found = bench(path, label="fraud")
-    assert found.test.rows().tolist() == [row for row in range(120) if row != 7]
-    assert found.table.features["amount"][8] == rows["amount"][8]
-    assert "1 rows" in found.describe()[0]
+    dataset = bench(path, label="fraud")
+    assert dataset.test.rows().tolist() == [row for row in range(120) if row != 7]
+    assert dataset.table.features["amount"][8] == rows["amount"][8]
+    assert "1 row without a label" in dataset.describe()[0]
 
 
-def test_long_account_numbers_keep_their_digits_beside_a_gap():
+def test_long_account_numbers_keep_their_digits_when_one_is_missing():
     cards = pd.array([4111111111111111000 + row % 60 for row in range(119)] + [None], "Int64")
-    found = bench(csv(claims().assign(card=cards)), label="fraud", entity="card")
-    assert len(np.unique(found.table.events.accounts)) == 61
+    dataset = bench(csv(claims().assign(card=cards)), label="fraud", entity="card")
+    assert len(np.unique(dataset.table.events.accounts)) == 61
 
 
 def test_the_claims_workbook_and_csv_give_the_same_scores():
@@ -339,7 +352,7 @@ def test_the_claims_workbook_and_csv_give_the_same_scores():
 
 
 @pytest.mark.parametrize(
-    ("name", "options", "said"),
+    ("name", "options", "expected_note"),
     [
         (
             "own-files/ethereum_fraud.csv",
@@ -348,9 +361,13 @@ def test_the_claims_workbook_and_csv_give_the_same_scores():
         ),
         ("own-files/cloudwalk_chargebacks.csv", {"label": "has_cbk"}, "one of 152 such cells"),
         ("own-files/dmc2019_selfcheckout_train.csv", {"label": "fraud"}, "in 5 folds"),
-        ("own-files/bank-additional.csv", {"label": "y"}, "1 rows of bank-additional.csv have no"),
-        ("tabllm/credit-g.arff", {"label": "class", "positive": "bad"}, "Numbers: duration"),
+        ("own-files/bank-additional.csv", {"label": "y"}, "bank-additional.csv has 1 row without"),
+        (
+            "tabllm/credit-g.arff",
+            {"label": "class", "positive": "bad"},
+            "Numeric features: duration",
+        ),
     ],
 )
-def test_real_files(name, options, said):
-    assert said in " ".join(bench(real_data(name), **options).describe())
+def test_real_files(name, options, expected_note):
+    assert expected_note in " ".join(bench(real_data(name), **options).describe())

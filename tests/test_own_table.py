@@ -1,4 +1,4 @@
-"""A table without a task file: its columns, accounts, leaks, folds and present system."""
+"""A table without a task file: column roles, history features, leaks, folds and score columns."""
 
 from pathlib import Path
 
@@ -14,7 +14,8 @@ from harness import InputError
 
 @pytest.fixture
 def payments():
-    random, count = np.random.default_rng(0), 600
+    random = np.random.default_rng(0)
+    count = 600
     return pd.DataFrame(
         {
             "": range(count),
@@ -31,15 +32,16 @@ def payments():
     )
 
 
-def test_the_run_says_what_it_took_each_column_for(payments):
+def test_the_run_lists_the_inferred_role_of_each_column(payments):
     assert bench(payments, label="fraud").describe()[:-1] == [
-        "Categories: branchId.",
-        "Times: at.",
-        "Numbers: paid.amount, number_of_items.",
-        "Text: memo.",
-        "The amount: paid.amount.",
-        "Entities, whose past would be features with --time: user_id, wallet.",
-        "Left out as row numbers or identifiers: Unnamed: 0, receipt.",
+        "Categorical features: branchId.",
+        "Date and time features: at.",
+        "Numeric features: paid.amount, number_of_items.",
+        "Text features: memo.",
+        "Transaction amount column: paid.amount.",
+        "Entity IDs (not used as features; add --time for features from their history):"
+        " user_id, wallet.",
+        "Left out as row numbers or unique identifiers: Unnamed: 0, receipt.",
     ]
 
 
@@ -49,18 +51,19 @@ def test_text_with_a_numeric_filler_is_text(frame):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_an_accounts_past_equals_brute_force(seed, payments, monkeypatch):
-    monkeypatch.setattr("harness.data.entities._ROWS_AT_ONCE", 1000 // 10**seed)
+def test_history_features_equal_a_brute_force_computation(seed, payments, monkeypatch):
+    monkeypatch.setattr("harness.data.entities._ROWS_PER_CHUNK", 1000 // 10**seed)
     rows = payments.sample(frac=1, random_state=seed, ignore_index=True)
-    rows.loc[::9, "wallet"], rows.loc[::7, "paid.amount"] = None, None
-    found = bench(rows, label="fraud", time="at").table.features.filter(like="wallet_")
+    rows.loc[::9, "wallet"] = None
+    rows.loc[::7, "paid.amount"] = None
+    actual = bench(rows, label="fraud", time="at").table.features.filter(like="wallet_")
     expected = []
     for _, row in rows.iterrows():
         past = rows[(rows["wallet"] == row["wallet"]) & (rows["at"] < row["at"])]
         hours = (row["at"] - past["at"].max()) / pd.Timedelta(hours=1) if len(past) else np.nan
         count = np.nan if pd.isna(row["wallet"]) else len(past)
         expected.append([count, hours, past["paid.amount"].mean()])
-    np.testing.assert_allclose(found, expected, atol=1e-6)
+    np.testing.assert_allclose(actual, expected, atol=1e-6)
     assert (
         "wallet_earlier_count"
         not in bench(rows, label="fraud", time="at", history=False).table.features
@@ -72,14 +75,14 @@ def test_a_dropped_amount_feeds_no_feature(payments):
     assert not bench(payments, **options).table.features.filter(like="amount").size
 
 
-def test_prompts_have_plain_words_and_the_accounts_past(payments, tiny):
+def test_prompts_have_plain_column_names_and_history_features(payments, tiny):
     options = {"label": "fraud", "time": "at", "drop": "wallet_earlier_count", "model": tiny}
     (shown,) = harness.show_prompts("json", payments, shots=0, **options)
     assert '"paid amount"' in shown["prompt"] and '"user id hours since last"' in shown["prompt"]
     assert "wallet earlier count" not in shown["prompt"]
 
 
-def test_the_accounts_past_lifts_the_chargebacks():
+def test_history_features_improve_average_precision_on_chargebacks():
     options = {"label": "has_cbk", "time": "transaction_date", "skip_bad_times": True, "seeds": 1}
     options |= {"method": "lightgbm", "shots": "all", "metric": "average_precision"}
     name = real_data("own-files/cloudwalk_chargebacks.csv")
@@ -97,12 +100,14 @@ def test_a_task_file_from_a_table_gives_the_same_table_and_prompts(payments, tin
     ways = [("paid", {}), ("paid.csv", {"label": "fraud", "time": "at"})]
     first, second = (bench(task, **options).record for task, options in ways)
     assert first == second
-    first, second = (harness.show_prompts("text", t, model=tiny, **own) for t, own in ways)
+    first, second = (
+        harness.show_prompts("text", task, model=tiny, **options) for task, options in ways
+    )
     assert first == second
 
 
 @pytest.mark.parametrize(
-    ("column", "named"),
+    ("column", "expected_rule"),
     [
         (lambda f: f["fraud"] * 5 + f["paid.amount"] % 1, "a rule on 'x' alone"),
         (lambda f: f["paid.amount"].where(f["fraud"]), "a rule on 'x' alone"),
@@ -114,10 +119,16 @@ def test_a_task_file_from_a_table_gives_the_same_table_and_prompts(payments, tin
         (lambda f: f["fraud"] + np.log(f["paid.amount"]), None),
     ],
 )
-def test_a_leak_is_named_in_the_table_with_the_option_that_removes_it(column, named, payments):
-    rows, options = payments.assign(x=column), {"label": "fraud", "method": "lightgbm", "shots": 4}
+def test_a_leak_is_named_in_the_table_with_the_option_that_removes_it(
+    column, expected_rule, payments
+):
+    rows = payments.assign(x=column)
+    options = {"label": "fraud", "method": "lightgbm", "shots": 4}
     note = harness.run(rows, seeds=1, folds=1, **options)["note"][0]
-    assert (f"{named} marks" in note and "--drop x)" in note) if named else "leak" not in note
+    if expected_rule:
+        assert f"{expected_rule} marks" in note and "--drop x)" in note
+    else:
+        assert "leak" not in note
     assert not bench(rows, drop="x", **options).record.leaks
 
 
@@ -132,20 +143,21 @@ def test_the_leak_check_finds_paysims_shortcut_and_spares_honest_data(frame):
 @pytest.mark.parametrize("kind", ["stratified", "time", "group"])
 def test_folds_keep_the_rules_of_a_split(kind, seed):
     random = np.random.default_rng(seed)
-    count, folds = random.integers(400, 900), int(random.integers(1, 7))
+    count = random.integers(400, 900)
+    folds = int(random.integers(1, 7))
     columns = {"x": (50, 1), "t": (random.integers(40, 400), 1), "user": (200, 1), "fraud": (4, 3)}
     rows = pd.DataFrame({k: random.integers(n, size=count) // by for k, (n, by) in columns.items()})
     rows = pd.concat([rows, rows[:50]], ignore_index=True)
-    found = bench(rows, label="fraud", time="t", entity="user", split=kind, folds=folds)
-    tested = np.concatenate([fold.split.test.rows() for fold in found.folds])
-    assert sorted(tested) == found.test.rows().tolist() and len(found.folds) == folds
+    dataset = bench(rows, label="fraud", time="t", entity="user", split=kind, folds=folds)
+    tested = np.concatenate([fold.split.test.rows() for fold in dataset.folds])
+    assert sorted(tested) == dataset.test.rows().tolist() and len(dataset.folds) == folds
     if folds > 1:
         assert len(tested) / len(rows) == pytest.approx(2 / 3 if kind == "time" else 1, abs=0.02)
     units = {"stratified": ["x", "t", "user"], "time": ["t"], "group": ["user"]}[kind]
-    for fold in found.folds:
+    for fold in dataset.folds:
         parts = [
-            rows.iloc[part.rows()].assign(side=at)
-            for at, part in enumerate(vars(fold.split).values())
+            rows.iloc[part.rows()].assign(side=side)
+            for side, part in enumerate(vars(fold.split).values())
         ]
         assert pd.concat(parts).groupby(units)["side"].nunique().max() == 1
         if kind == "time":
@@ -170,9 +182,9 @@ def test_out_of_fold_scores_know_nothing_of_their_labels_and_resume(payments, ti
     both = {"method": ["random-forest", "llm"], "model": tiny, "template": "values"}
     few = scores(payments, test_rows=6, folds=2, shots=[4, "all"], **options | both)
     assert few.groupby(["method", "shots"], sort=False).size().tolist() == [6] * 4
-    found = scores(payments, **options | {"method": "random-forest", "shots": "all"})
-    assert found["row"].tolist() == list(range(600))
-    assert roc_auc_score(found["label"], found["score"]) < 0.58
+    row_scores = scores(payments, **options | {"method": "random-forest", "shots": "all"})
+    assert row_scores["row"].tolist() == list(range(600))
+    assert roc_auc_score(row_scores["label"], row_scores["score"]) < 0.58
     capsys.readouterr()
     scores(payments, **options | {"method": "random-forest", "shots": "all"})
     assert "nothing to run" in capsys.readouterr().err
@@ -200,9 +212,11 @@ def test_a_score_column_is_a_method_and_no_feature(payments):
     risk = 500 + 100 * (noise + 2 * payments["fraud"])
     rows = payments.assign(risk=risk.mask(noise < -2), alert=np.where(risk > 600, "Y", "N"))
     methods = ["column:risk", "column:alert", "lightgbm"]
-    found = scores(rows, label="fraud", method=methods, shots=[0, 32, "all"], out="run")
-    own = found[(found["method"] == "column:risk") & (found["shots"] == "all")]
-    np.testing.assert_array_equal(own["score"][noise >= -2], risk[noise >= -2])
+    row_scores = scores(rows, label="fraud", method=methods, shots=[0, 32, "all"], out="run")
+    risk_scores = row_scores[
+        (row_scores["method"] == "column:risk") & (row_scores["shots"] == "all")
+    ]
+    np.testing.assert_array_equal(risk_scores["score"][noise >= -2], risk[noise >= -2])
     table = harness.load("run").set_index(["metric", "method", "shots"])["value"]
     assert table["roc_auc", "column:alert", 0] == pytest.approx(
         roc_auc_score(rows["fraud"], risk > 600)
@@ -266,8 +280,10 @@ def test_a_models_own_code_runs_only_on_request(tiny, tmp_path):
         "class Model(LlamaForCausalLM):\n    config_class = Config\n"
     )
     config = json.loads((folder / "config.json").read_text())
-    own = {"AutoConfig": "own.Config", "AutoModelForCausalLM": "own.Model"}
-    (folder / "config.json").write_text(json.dumps(config | {"model_type": "own", "auto_map": own}))
+    auto_map = {"AutoConfig": "own.Config", "AutoModelForCausalLM": "own.Model"}
+    (folder / "config.json").write_text(
+        json.dumps(config | {"model_type": "own", "auto_map": auto_map})
+    )
     command = ["zero-shot", "simulated", "-t", "values", "--model", folder, "--test-rows", 4]
     env = {"HF_MODULES_CACHE": str(tmp_path / "modules")}
     assert "trust_remote_code=true" in cli(*command, status=2, env=env).stderr

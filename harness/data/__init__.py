@@ -1,1 +1,1 @@
-"""Task files, readers, splits and the simulator."""
+"""Load data: task files, file readers, column roles, splits and the simulator."""

@@ -1,4 +1,4 @@
-"""Stored columns to typed ones: numbers, times, categories, labels and derived columns."""
+"""Convert raw columns to typed ones: numbers, times, categories, labels and derived features."""
 
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
@@ -11,9 +11,9 @@ from pandas.api import types
 from harness.config.choices import DecimalMark
 from harness.data.dates import DateParser, day_for_month
 from harness.data.numbers import NumberParser
-from harness.data.raw_table import LONGEST_CELL, RawTable
+from harness.data.raw_table import MAX_CELL_CHARACTERS, RawTable
 from harness.data.task import Column, Derived, Format, Task
-from harness.data.words import WORDS_TO_JUDGE, Words, bare_numbers, categories
+from harness.data.words import MAX_SAMPLED_VALUES, FactorizedColumn, categories, normalize_integers
 from harness.errors import InputError
 
 _LABEL_PAIRS = [
@@ -24,48 +24,62 @@ _LABEL_PAIRS = [
     ("legit", "fraud"),
     ("legitimate", "fraud"),
 ]
-_NO_VALUE = r"(?i)[-?.\x{2013}\x{2014}]+|n/?a|nan|nat|null|none|#[a-z/0]+[!?]?"  # unless it is text
+# These stand for a missing value among numbers or dates. In a text column they are kept.
+_PLACEHOLDER = r"(?i)[-?.\x{2013}\x{2014}]+|n/?a|nan|nat|null|none|#[a-z/0]+[!?]?"
 _NUMBER_OR_DATE = r"\PL*(?:\pL{1,3}\PL*)?\d.{0,30}|\D{3,24}\d\d?\W{1,2}\d\d.{0,30}"
-_FEWEST_DAYS = 3
-_CLOSER = 5  # times
+_MIN_DAYS_TO_CHECK_ORDER = 3
+_SUSPICIOUS_SPAN_RATIO = 5
 SECONDS = {"seconds": 1, "hours": 3600, "days": 86400}
 
 
 @dataclass
 class ColumnReader:
+    """Parses the columns of a raw table on demand, and remembers how each one was written."""
+
     sheet: RawTable
     task: Task
-    habits: dict[str, Any] = field(default_factory=dict)  # each column's decimal mark or date order
-    usual: dict[str, Any] = field(default_factory=dict)  # those of an earlier file, to settle doubt
-    clocks: dict[str, Format] = field(default_factory=dict)  # a model's, or as they are first read
+    # Each column's decimal mark or date order, or "numeric" for categories stored as numbers.
+    habits: dict[str, Any] = field(default_factory=dict)
+    # The habits of the table that a saved model was fitted on. They resolve ambiguous values.
+    fitted_habits: dict[str, Any] = field(default_factory=dict)
+    # The format of each time column, as a saved model recorded it or as it was first read.
+    clocks: dict[str, Format] = field(default_factory=dict)
+    # Messages for the user. The dict serves as an ordered set.
     notes: dict[str, None] = field(default_factory=dict)
-    guessed_orders: set[str] = field(default_factory=set)  # dates that only `usual` could settle
-    _words: dict[str, Words] = field(default_factory=dict)
+    # The columns whose date order was ambiguous, and was taken from `fitted_habits`.
+    guessed_orders: set[str] = field(default_factory=set)
+    _factorized: dict[str, FactorizedColumn] = field(default_factory=dict)
 
     @property
     def frame(self) -> pd.DataFrame:
         return self.sheet.frame
 
-    def keep_only(self, sheet: RawTable) -> None:
-        """Free the memory of the columns that `sheet` lacks."""
-        self.sheet = sheet
-        self._words = {key: own for key, own in self._words.items() if key in sheet.frame}
+    def keep_only(self, subset: RawTable) -> None:
+        """Switch to a subset of the columns, which frees the memory of the others."""
+        self.sheet = subset
+        self._factorized = {
+            key: column for key, column in self._factorized.items() if key in subset.frame
+        }
 
-    def words(self, key: str) -> Words:
-        if key not in self._words:
-            if self.frame[key].dtype == object and types.infer_dtype(self.frame[key]) == "bytes":
-                raise InputError(
-                    f"Column '{key}' of {self.sheet.place} is not UTF-8 text. Name its encoding"
-                    " with --encoding, or save it as UTF-8."
-                )
-            words = (own := self._words.setdefault(key, Words.of(self.frame[key]))).words
-            if len(long := words[words.str.len() > LONGEST_CELL]):
-                self._refuse(key, long, f"has over {LONGEST_CELL:,} characters. Use --drop {key}")
-            return own
-        return self._words[key]
+    def factorize(self, key: str) -> FactorizedColumn:
+        """Return a column as its distinct values. The result is cached."""
+        if key in self._factorized:
+            return self._factorized[key]
+        values = self.frame[key]
+        if values.dtype == object and types.infer_dtype(values) == "bytes":
+            raise InputError(
+                f"Column '{key}' of {self.sheet.name} is not UTF-8 text. Name its encoding"
+                " with --encoding, or save it as UTF-8."
+            )
+        column = self._factorized[key] = FactorizedColumn.of(values)
+        too_long = column.uniques[column.uniques.str.len() > MAX_CELL_CHARACTERS]
+        if len(too_long):
+            problem = f"has over {MAX_CELL_CHARACTERS:,} characters. Use --drop {key}"
+            self._reject(key, too_long, problem)
+        return column
 
-    def format_of(self, key: str) -> Format:
-        """What a column holds, judged by its distinct values, since "0" may fill a text column."""
+    def infer_format(self, key: str) -> Format:
+        """Infer a column's type. Distinct values count once, since "0" may pad a text column."""
         values = self.frame[key]
         if key in self.task.text:
             return "text"
@@ -73,229 +87,275 @@ class ColumnReader:
             return "time"
         if types.is_numeric_dtype(values):
             return "number"
-        words = self._valued(self.words(key).sample())
-        if not len(words):
-            return "text" if len(self.words(key).words) else "number"
-        truths = words.str.lower().isin(["true", "false"])
-        if (words.str.fullmatch(_NUMBER_OR_DATE) | truths).mean() <= 0.5:  # a quick first look
+        sample = _drop_placeholders(self.factorize(key).sample())
+        if not len(sample):
+            return "text" if len(self.factorize(key).uniques) else "number"
+        is_boolean = sample.str.lower().isin(["true", "false"])
+        # One regular expression rules out most text before the slower parsers run.
+        if (sample.str.fullmatch(_NUMBER_OR_DATE) | is_boolean).mean() <= 0.5:
             return "text"
-        if (NumberParser(words).numeric | truths).mean() > 0.5:
+        if (NumberParser(sample).numeric | is_boolean).mean() > 0.5:
             return "number"
-        dates = (dated := DateParser(words)).values(next(iter(dated.orders()), None))
+        parser = DateParser(sample)
+        orders = parser.best_orders()
+        dates = parser.parse(orders[0] if orders else None)
         return "time" if dates.notna().mean() > 0.5 else "text"
 
     def feature(self, key: str, column: Column) -> pd.Series:
-        """Floats, datetimes or categories."""
+        """Read one feature as floats, datetimes or categories."""
         if column.derive:
-            return self.derived(column.derive)
-        if (form := column.format or self.format_of(key)) == "text":
-            return self._text(key)
-        return self.times(key) if form == "time" else self.numbers(key)
+            return self.derive(column.derive)
+        column_format = column.format or self.infer_format(key)
+        if column_format == "text":
+            return self._categories(key)
+        return self.times(key) if column_format == "time" else self.numbers(key)
 
     def numbers(self, key: str) -> pd.Series:
+        """Read a column as finite floats, with NaN for missing values."""
         values = self.frame[key]
         if not types.is_numeric_dtype(values):
-            values = self._plain_numbers(key)
+            values = self._parse_numbers(key)
         values = values.astype("float64")
-        if (infinite := np.isinf(values)).any():
-            where = self.sheet.where(key, values.index[infinite][0])
-            raise InputError(f"{where}: the number is not finite. Leave the cell empty.")
+        infinite = np.isinf(values)
+        if infinite.any():
+            location = self.sheet.locate(key, values.index[infinite][0])
+            raise InputError(f"{location}: the number is not finite. Leave the cell empty.")
         return values
 
     def times(self, key: str) -> pd.Series:
-        if types.is_datetime64_any_dtype(values := self.frame[key]):
+        """Read a column as datetimes without a time zone. An offset is converted to UTC."""
+        values = self.frame[key]
+        if types.is_datetime64_any_dtype(values):
             return pd.to_datetime(values, utc=True).dt.tz_localize(None).astype("datetime64[us]")
-        words = self.words(key)
-        dated = DateParser(self._valued(words.words))
-        if len(bad := dated.words[~dated.shaped]):
-            self._refuse(key, bad, f"is not a date. Write 2024-12-31 23:59:00{self._or_text(key)}")
-        orders = dated.orders()
-        order: Any = self.task.dates or self.habits.get(key)
-        if orders and not order:
-            order = self.usual.get(key) if self.usual.get(key) in orders else orders[0]
-            if len(orders) > 1 and order != self.usual.get(key):
-                choices = " or ".join(f"--dates {order}" for order in orders)
-                self._refuse(key, dated.differing(orders), f"can be two dates. Say {choices}")
-            if len(orders) > 1:
-                self.guessed_orders.add(key)
-                self.habits[key] = order
-                if _closer_when_exchanged(dated.values(order).dropna()):
-                    self.refuse_date_order(key)
-        if order and orders:
-            self.habits[key] = order
-            if len(bad := dated.in_another_order(order)):
-                self._refuse(key, bad, f"is not {order}, as the column is read. Check --dates")
-        parsed = dated.values(order)
-        if len(impossible := dated.words[parsed.isna()]):
-            self.notes[
-                f"{self._cite(key, impossible)} is an impossible date, taken as missing."
-            ] = None
-        if dated.short_years:
+        column = self.factorize(key)
+        parser = DateParser(_drop_placeholders(column.uniques))
+        not_dates = parser.texts[~parser.looks_like_date]
+        if len(not_dates):
+            problem = f"is not a date. Write it as 2024-12-31 23:59:00{self._text_hint(key)}"
+            self._reject(key, not_dates, problem)
+        parsed = parser.parse(self._choose_date_order(key, parser))
+        impossible = parser.texts[parsed.isna()]
+        if len(impossible):
+            cell = self._describe_cell(key, impossible)
+            self.notes[f"{cell} is an impossible date, so it is treated as a missing value."] = None
+        if parser.has_two_digit_years:
             self.notes[f"Two-digit years in '{key}' are read as 1969 to 2068."] = None
-        spread = words.spread(parsed.reindex(words.words.index), np.datetime64("NaT"))
-        return pd.Series(spread, self.frame.index, "datetime64[us]", key)
+        per_row = column.to_rows(parsed.reindex(column.uniques.index), np.datetime64("NaT"))
+        return pd.Series(per_row, self.frame.index, "datetime64[us]", key)
 
     def refuse_date_order(self, key: str) -> NoReturn:
-        """For dates that make more sense in another order than the model's table had."""
-        dated = DateParser(self._valued(self.words(key).words))
-        orders = dated.orders()
+        """Reject dates that make more sense in another order than the model's table used."""
+        parser = DateParser(_drop_placeholders(self.factorize(key).uniques))
+        orders = parser.best_orders()
         choices = " or ".join(f"--dates {order}" for order in orders)
         problem = (
-            f"can be two dates. The model's table was {self.habits[key]}, but these dates do not"
-            f" look so. Say {choices}"
+            f"is an ambiguous date. The table that the model was fitted on was {self.habits[key]},"
+            f" but these dates appear to be in another order. Use {choices}"
         )
-        self._refuse(key, dated.differing(orders), problem)
+        self._reject(key, parser.ambiguous_texts(orders), problem)
 
     def seconds(self, key: str) -> pd.Series:
-        """A clock or calendar column, as seconds from a midnight."""
-        # A number cannot be set beside a date, so a later file is read as the first was.
-        if (self.clocks.get(key) or self.clocks.setdefault(key, self.format_of(key))) == "number":
+        """Read a time column, of numbers or of dates, as seconds since some midnight."""
+        # Numbers cannot be compared with dates, so later files are read in the first one's format.
+        if key not in self.clocks:
+            self.clocks[key] = self.infer_format(key)
+        if self.clocks[key] == "number":
             return self.numbers(key) * SECONDS[self.task.time_unit]
         return (self.times(key) - pd.Timestamp(0)).dt.total_seconds()
 
     def accounts(self, key: str) -> NDArray[np.uint64]:
-        """As hashes, with 0 for none. A name is the same account in any column; a number is not."""
-        names = (words := self.words(key)).words
-        names = names.mask(names.str.fullmatch(r"\d+(\.0)?"), f"{key}\n" + bare_numbers(names))
-        hashes = pd.util.hash_array(names.to_numpy(object), categorize=False)
-        return np.asarray(words.spread(hashes, np.uint64(0)))
+        """Read an account column as hashes, with 0 for a missing value.
 
-    def derived(self, rule: Derived) -> pd.Series:
+        A name stands for the same account in every column. A number does so only in its column.
+        """
+        column = self.factorize(key)
+        names = column.uniques
+        is_number = names.str.fullmatch(r"\d+(\.0)?")
+        names = names.mask(is_number, f"{key}\n" + normalize_integers(names))
+        hashes = pd.util.hash_array(names.to_numpy(object), categorize=False)
+        return np.asarray(column.to_rows(hashes, np.uint64(0)))
+
+    def derive(self, rule: Derived) -> pd.Series:
+        """Compute a feature from other columns, by a task file's `derive` rule."""
         if rule.kind == "hour":
             return self.seconds(rule.of[0]) // 3600 % 24
         if rule.kind == "years":
             return (self.seconds(rule.of[1]) - self.seconds(rule.of[0])) // (365.25 * 86400)
         if rule.kind == "difference":
             return self.numbers(rule.of[0]) - self.numbers(rule.of[1])
-        # Words are joined once for each combination, not once for each row.
-        combination, names = np.zeros(len(self.frame), np.int64), [""]
+        # The rule is "initials". Strings are joined once per combination, not once per row.
+        combination = np.zeros(len(self.frame), np.int64)
+        names = [""]
         for key in rule.of:
-            codes, found = pd.factorize(self.frame[key].astype("str").str.lstrip().str[:1])
-            words = [*(rule.words.get(letter, letter) or "missing" for letter in found), "missing"]
+            codes, initials = pd.factorize(self.frame[key].astype("str").str.lstrip().str[:1])
+            words = [rule.words.get(letter, letter) or "missing" for letter in initials]
+            words.append("missing")  # The code -1 wraps around to this one.
             combination = combination * len(words) + codes % len(words)
             names = [f"{name} to {word}" if name else word for name in names for word in words]
         joined = categories(pd.Series(names)).array.take(combination)
         return pd.Series(joined, self.frame.index).cat.remove_unused_categories()
 
     def labels(self) -> NDArray[np.int8]:
-        """1 for fraud, 0 for legitimate, -1 where the cell is empty."""
-        key, positive = self.task.label, self.task.positive
-        stored = self.words(key)
-        words = _plain_labels(stored.words)
-        found = sorted(set(words))
-        shown = ", ".join(map(repr, stored.words.sort_values()[:8])) or "no values"
-        if len(found) != 2:
+        """Read the label as 1 for fraud, 0 for legitimate and -1 for an empty cell."""
+        key = self.task.label
+        column = self.factorize(key)
+        normalized = _normalize_labels(column.uniques)
+        classes = sorted(set(normalized))
+        examples = ", ".join(map(repr, column.uniques.sort_values()[:8])) or "no values"
+        subject = f"The label '{key}' of {self.sheet.name}"
+        if len(classes) != 2:
             raise InputError(
-                f"The label '{key}' of {self.sheet.place} must have two values, and has"
-                f" {len(found)} ({shown}). Leave unknown labels empty, or name another column with"
-                " --label."
+                f"{subject} must have two values, and has {len(classes)} ({examples}). Leave"
+                " unknown labels empty, or name another column with --label."
             )
+        positive = self.task.positive
         if positive is None:
-            positive = next((pair[1] for pair in _LABEL_PAIRS if sorted(pair) == found), "")
-        if (positive := _plain_labels(pd.Series([positive.strip()]))[0]) not in found:
+            positive = next((pair[1] for pair in _LABEL_PAIRS if sorted(pair) == classes), "")
+        positive = _normalize_labels(pd.Series([positive.strip()]))[0]
+        if positive not in classes:
             raise InputError(
-                f"The label '{key}' of {self.sheet.place} holds {shown}."
-                " Say which is fraud with --positive."
+                f"{subject} has the values {examples}. Name the one that means fraud with"
+                " --positive."
             )
-        return np.asarray(stored.spread(words == positive, -1), np.int8)
+        return np.asarray(column.to_rows(normalized == positive, -1), np.int8)
 
     def scores(self, key: str) -> pd.Series:
-        """Another system's numbers, or its flags in any words that a label may have."""
+        """Read another system's output: numbers, or flags written like labels, such as yes/no."""
         if not types.is_numeric_dtype(self.frame[key]):
-            words = _plain_labels((stored := self.words(key)).words)
-            for pair in (pair for pair in _LABEL_PAIRS if words.isin(pair).all()):
-                return pd.Series(stored.spread(words == pair[1], np.nan), self.frame.index)
+            column = self.factorize(key)
+            flags = _normalize_labels(column.uniques)
+            for pair in _LABEL_PAIRS:
+                if flags.isin(pair).all():
+                    return pd.Series(column.to_rows(flags == pair[1], np.nan), self.frame.index)
         return self.numbers(key)
 
-    def _text(self, key: str) -> pd.Series:
-        words = self.words(key)
+    def _categories(self, key: str) -> pd.Series:
+        column = self.factorize(key)
+        texts = column.uniques
         if types.is_numeric_dtype(self.frame[key]):
             self.habits[key] = "numeric"
-        elif self.usual.get(key) == "numeric":  # as a reader that takes them for numbers has them
-            plain = bare_numbers(words.words).str.replace(r"^(-?\d+\.\d+?)0+$", r"\1", regex=True)
-            truths = plain.str.lower().isin(["true", "false"])
-            words = words._replace(words=plain.mask(truths, plain.str.title()))
-        elif len(words.words) <= WORDS_TO_JUDGE:
-            twins = words.words[words.words.str.lower().str.rstrip(".").duplicated(keep=False)]
-            if len(twins):
-                spelt = ", ".join(map(repr, sorted(twins, key=str.lower)[:2]))
-                self.notes[f"In '{key}', spellings such as {spelt} count as different values."] = (
-                    None
+        elif self.fitted_habits.get(key) == "numeric":
+            # The model's categories came from parsed numbers and booleans, so spell these alike.
+            texts = normalize_integers(texts).str.replace(r"^(-?\d+\.\d+?)0+$", r"\1", regex=True)
+            is_boolean = texts.str.lower().isin(["true", "false"])
+            column = column._replace(uniques=texts.mask(is_boolean, texts.str.title()))
+        elif len(texts) <= MAX_SAMPLED_VALUES:
+            similar = texts[texts.str.lower().str.rstrip(".").duplicated(keep=False)]
+            if len(similar):
+                examples = " and ".join(map(repr, sorted(similar, key=str.lower)[:2]))
+                note = (
+                    f"Column '{key}' has similar spellings, such as {examples}, which are treated"
+                    " as different categories."
                 )
-        return pd.Series(words.categorical(), self.frame.index, name=key)
+                self.notes[note] = None
+        return pd.Series(column.to_categorical(), self.frame.index, name=key)
 
-    def _plain_numbers(self, key: str) -> pd.Series:
-        values, shown = self.frame[key], self.habits.get(key) or self.sheet.decimal
-        if isinstance(values.dtype, pd.StringDtype) and (self.task.decimal or shown) in (
-            None,
-            "point",
-        ):
-            try:
+    def _parse_numbers(self, key: str) -> pd.Series:
+        values = self.frame[key]
+        known_mark = self.task.decimal or self.habits.get(key) or self.sheet.decimal
+        if isinstance(values.dtype, pd.StringDtype) and known_mark in (None, "point"):
+            try:  # Arrow converts plainly written numbers much faster than the parser below.
                 return values.astype("float64[pyarrow]")
             except ValueError:
                 pass
-        words = self.words(key)
-        valued = self._valued(words.words)
-        written = NumberParser(
-            valued.mask(valued.str.lower() == "true", "1").mask(valued.str.lower() == "false", "0")
-        )
-        parsed = written.values(mark := self._mark(key, written))
-        if len(bad := valued[parsed.isna()]):
-            problem = f"is not a number with a decimal {mark}. Correct it, or use --decimal"
-            if not written.numeric[bad.index[0]]:
-                problem = f"is not a number. Correct it or leave it empty{self._or_text(key)}"
-            self._refuse(key, bad, problem)
-        if len(currencies := written.currencies()) > 1:
-            self._refuse(key, currencies[1:], "is in another currency than the first. Convert it")
-        return pd.Series(
-            words.spread(parsed.reindex(words.words.index), np.nan), values.index, name=key
-        )
+        column = self.factorize(key)
+        texts = _drop_placeholders(column.uniques)
+        lowercase = texts.str.lower()
+        parser = NumberParser(texts.mask(lowercase == "true", "1").mask(lowercase == "false", "0"))
+        mark = self._choose_decimal_mark(key, parser)
+        parsed = parser.parse(mark)
+        invalid = texts[parsed.isna()]
+        if len(invalid):
+            if parser.numeric[invalid.index[0]]:
+                problem = f"is not a number with a decimal {mark}. Correct it, or use --decimal"
+            else:
+                problem = f"is not a number. Correct it or leave it empty{self._text_hint(key)}"
+            self._reject(key, invalid, problem)
+        currencies = parser.currency_examples()
+        if len(currencies) > 1:
+            problem = "is in another currency than the column's first amount. Convert it"
+            self._reject(key, currencies[1:], problem)
+        per_row = column.to_rows(parsed.reindex(column.uniques.index), np.nan)
+        return pd.Series(per_row, values.index, name=key)
 
-    def _mark(self, key: str, written: NumberParser) -> DecimalMark:
-        own, votes = written.evidence()
-        doubtful, whole_file = written.words[written.ambiguous], self.sheet.decimal
-        mark: Any = self.task.decimal or self.habits.get(key)
-        mark = mark or (own if votes > len(doubtful) else None)
-        mark = (
-            mark or (whole_file if whole_file != "unsure" else None) or own or self.usual.get(key)
+    def _choose_decimal_mark(self, key: str, parser: NumberParser) -> DecimalMark:
+        """Take the decimal mark from the most reliable source that has one."""
+        column_mark, votes = parser.likely_decimal_mark()
+        ambiguous = parser.texts[parser.ambiguous]
+        file_mark = self.sheet.decimal
+        mark: Any = (
+            self.task.decimal
+            or self.habits.get(key)
+            or (column_mark if votes > len(ambiguous) else None)
+            or (file_mark if file_mark != "unsure" else None)
+            or column_mark
+            or self.fitted_habits.get(key)
         )
         if mark:
             self.habits[key] = mark
-        elif len(doubtful := doubtful[doubtful.str.contains("," if not whole_file else "[.,]")]):
-            self._refuse(
-                key, doubtful, "can be two numbers. Say --decimal point or --decimal comma"
-            )
+        else:
+            # "1.234" is in doubt only in a file that may use decimal commas.
+            ambiguous = ambiguous[ambiguous.str.contains("[.,]" if file_mark else ",")]
+            if len(ambiguous):
+                problem = "is an ambiguous number. Use --decimal point or --decimal comma"
+                self._reject(key, ambiguous, problem)
         return mark or "point"
 
-    @staticmethod
-    def _valued(words: pd.Series) -> pd.Series:
-        return words[~words.str.fullmatch(_NO_VALUE)]
+    def _choose_date_order(self, key: str, parser: DateParser) -> Any:
+        """Decide the order of day, month and year, and reject dates that contradict it."""
+        orders = parser.best_orders()
+        order: Any = self.task.dates or self.habits.get(key)
+        if not orders:
+            return order
+        if not order:
+            fitted_order = self.fitted_habits.get(key)
+            order = fitted_order if fitted_order in orders else orders[0]
+            if len(orders) > 1:
+                if order != fitted_order:
+                    choices = " or ".join(f"--dates {choice}" for choice in orders)
+                    problem = f"is an ambiguous date. Use {choices}"
+                    self._reject(key, parser.ambiguous_texts(orders), problem)
+                self.guessed_orders.add(key)
+                self.habits[key] = order
+                if _span_shrinks_when_swapped(parser.parse(order).dropna()):
+                    self.refuse_date_order(key)
+        self.habits[key] = order
+        contradicting = parser.valid_only_when_swapped(order)
+        if len(contradicting):
+            problem = f"is not {order}, which is how the column is being read. Check --dates"
+            self._reject(key, contradicting, problem)
+        return order
 
-    def _or_text(self, key: str) -> str:
-        """No way out for a column whose kind a task file or a model has fixed."""
-        fixed = key in self.clocks or self.task.columns.get(key, Column()).format
-        return "" if fixed else f", or use --text {key}"
+    def _text_hint(self, key: str) -> str:
+        """Suggest --text, unless a task file or a saved model has fixed the column's format."""
+        is_fixed = key in self.clocks or self.task.columns.get(key, Column()).format
+        return "" if is_fixed else f", or use --text {key}"
 
-    def _cite(self, key: str, words: pd.Series) -> str:
-        """The first cell that holds one of these words."""
-        codes = self.words(key).codes
-        places = np.flatnonzero(np.isin(codes, words.index))
-        others = f", one of {len(places):,} such cells" if len(places) > 1 else ""
-        word = self.words(key).words[codes[places[0]]]
-        return f"{self.sheet.where(key, self.frame.index[places[0]])}{others}: {word[:60]!r}"
+    def _describe_cell(self, key: str, texts: pd.Series) -> str:
+        """Give the location and the content of the first cell that holds one of these values."""
+        codes, uniques = self.factorize(key)
+        positions = np.flatnonzero(np.isin(codes, texts.index))
+        location = self.sheet.locate(key, self.frame.index[positions[0]])
+        others = f", one of {len(positions):,} such cells" if len(positions) > 1 else ""
+        content = uniques[codes[positions[0]]]
+        return f"{location}{others}: {content[:60]!r}"
 
-    def _refuse(self, key: str, words: pd.Series, problem: str) -> NoReturn:
-        raise InputError(f"{self._cite(key, words)} {problem}.")
+    def _reject(self, key: str, texts: pd.Series, problem: str) -> NoReturn:
+        raise InputError(f"{self._describe_cell(key, texts)} {problem}.")
 
 
-def _closer_when_exchanged(dates: pd.Series) -> bool:
-    """A week read in the wrong order becomes one day in each of seven months."""
+def _drop_placeholders(texts: pd.Series) -> pd.Series:
+    return texts[~texts.str.fullmatch(_PLACEHOLDER)]
+
+
+def _span_shrinks_when_swapped(dates: pd.Series) -> bool:
+    """Detect a wrong date order, which turns one week into one day in each of seven months."""
     days = dates.dt.normalize().drop_duplicates()
-    if len(days) < _FEWEST_DAYS:
+    if len(days) < _MIN_DAYS_TO_CHECK_ORDER:
         return False
-    exchanged = day_for_month(days)
-    return bool(days.max() - days.min() > _CLOSER * (exchanged.max() - exchanged.min()))
+    swapped = day_for_month(days)
+    return bool(days.max() - days.min() > _SUSPICIOUS_SPAN_RATIO * (swapped.max() - swapped.min()))
 
 
-def _plain_labels(words: pd.Series) -> pd.Series:
-    return words.str.lower().str.replace(r"[.,]0+$", "", regex=True)
+def _normalize_labels(texts: pd.Series) -> pd.Series:
+    return texts.str.lower().str.replace(r"[.,]0+$", "", regex=True)

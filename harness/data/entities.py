@@ -1,4 +1,7 @@
-"""What each row's accounts did before it. No label has a part, nor any row of its own time."""
+"""Features from each account's earlier transactions.
+
+They use no labels, and no rows with the same time as the row that they describe.
+"""
 
 from collections.abc import Iterable
 
@@ -9,20 +12,21 @@ from numpy.typing import NDArray
 from harness.data.history import Floats
 from harness.data.task import Task
 
-_ENDINGS = ("earlier_count", "hours_since_last", "earlier_mean_amount")
-_ROWS_AT_ONCE = 500_000
+_SUFFIXES = ("earlier_count", "hours_since_last", "earlier_mean_amount")
+_ROWS_PER_CHUNK = 500_000
 
 
 def past_names(task: Task) -> list[str]:
-    """Dropped ones too."""
+    """List the names of the task's history features, including any that it drops."""
     if not task.time or task.time in task.drop or not task.keeps_history:
         return []
-    return [f"{key}_{end}" for key in task.entities for end in _ENDINGS[: 2 + _has_amount(task)]]
+    suffixes = _SUFFIXES if _has_amount(task) else _SUFFIXES[:2]
+    return [f"{key}_{suffix}" for key in task.entities for suffix in suffixes]
 
 
 def growing_names(task: Task) -> list[str]:
-    """Those that a longer history makes larger."""
-    return [name for name in past_names(task) if name.endswith(_ENDINGS[:2])]
+    """List the history features whose values grow as the history gets longer."""
+    return [name for name in past_names(task) if name.endswith(_SUFFIXES[:2])]
 
 
 def _has_amount(task: Task) -> bool:
@@ -36,46 +40,61 @@ def past_columns(
     amounts: Floats | None,
     rows: NDArray[np.intp] | slice = slice(None),
 ) -> dict[str, Floats]:
-    moments, names, found = pd.factorize(times, sort=True)[0], past_names(task), list[Floats]()
+    """Compute the history features of `rows`. `accounts` has one array of hashes per entity."""
+    time_ranks = pd.factorize(times, sort=True)[0]
     amounts = amounts if _has_amount(task) else None
-    for own in accounts:
-        columns = np.full((2 if amounts is None else 3, len(own)), np.nan)
-        # Some of the accounts at a time, which bounds the memory that sorting takes.
-        parts = len(own) // _ROWS_AT_ONCE + 1
-        part_of = np.where((own == 0) | (moments < 0), -1, (own % parts).astype(np.int16))
-        for part in range(parts):
-            if len(members := np.flatnonzero(part_of == part)):
-                _fill(columns, members, own[members], moments[members], times, amounts)
-        found.extend(columns[:, rows])
-    return {name: own for name, own in zip(names, found, strict=True) if name not in task.drop}
+    features: list[Floats] = []
+    for hashes in accounts:
+        columns = np.full((2 if amounts is None else 3, len(hashes)), np.nan)
+        # Accounts are processed in chunks, which bounds the memory that sorting takes.
+        chunk_count = len(hashes) // _ROWS_PER_CHUNK + 1
+        chunk_of_row = (hashes % chunk_count).astype(np.int16)
+        chunk_of_row[(hashes == 0) | (time_ranks < 0)] = -1  # The account or the time is missing.
+        for chunk in range(chunk_count):
+            members = np.flatnonzero(chunk_of_row == chunk)
+            if len(members):
+                _fill_chunk(columns, members, hashes[members], time_ranks[members], times, amounts)
+        features.extend(columns[:, rows])
+    named_features = zip(past_names(task), features, strict=True)
+    return {name: values for name, values in named_features if name not in task.drop}
 
 
-def _fill(
+def _fill_chunk(
     columns: Floats,
     members: NDArray[np.intp],
     accounts: NDArray[np.uint64],
-    moments: NDArray[np.intp],
+    time_ranks: NDArray[np.intp],
     times: Floats,
     amounts: Floats | None,
 ) -> None:
-    """Rows are sorted by account and time. A row's past ends where its own time begins."""
-    span = moments.max() + 1
-    keys = pd.factorize(accounts)[0] * span + moments
-    order = np.argsort(keys)
-    keys, order = keys[order], members[order]
-    ends, begins = _run_starts(keys), _run_starts(keys // span)
-    last, new = order[ends - 1], ends == begins
-    columns[0, order] = ends - begins
-    columns[1, order] = np.where(new, np.nan, (times[order] - times[last]) / 3600)
+    """Write the history features of the rows in `members` into `columns`.
+
+    Once the rows are sorted by account and time, a row's history is the slice from its account's
+    first row up to the first row that has its own time.
+    """
+    rank_count = time_ranks.max() + 1
+    sort_keys = pd.factorize(accounts)[0] * rank_count + time_ranks
+    order = np.argsort(sort_keys)
+    sort_keys = sort_keys[order]
+    rows = members[order]
+    starts = _run_starts(sort_keys // rank_count)
+    ends = _run_starts(sort_keys)
+    previous_rows = rows[ends - 1]
+    has_no_history = ends == starts
+    columns[0, rows] = ends - starts
+    columns[1, rows] = np.where(has_no_history, np.nan, (times[rows] - times[previous_rows]) / 3600)
     if amounts is not None:
-        own = amounts[order]
-        known = pd.DataFrame({"sum": np.nan_to_num(own), "count": ~np.isnan(own)})
-        total, count = known.groupby(begins, sort=False).cumsum().to_numpy(np.float64)[ends - 1].T
-        # Rounding hides in which order the rows of one time were added.
-        columns[2, order] = (total / np.where(new | (count == 0), np.nan, count)).round(6)
+        sorted_amounts = amounts[rows]
+        terms = pd.DataFrame(
+            {"sum": np.nan_to_num(sorted_amounts), "count": ~np.isnan(sorted_amounts)}
+        )
+        total, count = terms.groupby(starts, sort=False).cumsum().to_numpy(np.float64)[ends - 1].T
+        divisor = np.where(has_no_history | (count == 0), np.nan, count)
+        # Rounding hides the order in which rows with equal times were summed.
+        columns[2, rows] = (total / divisor).round(6)
 
 
 def _run_starts(ordered: NDArray[np.intp]) -> NDArray[np.intp]:
-    """For each item, where its run of equal ones starts."""
-    first = np.diff(ordered, prepend=-1) != 0
-    return np.maximum.accumulate(np.where(first, np.arange(len(ordered)), 0))
+    """For each item of a sorted array, return the position of the first item that equals it."""
+    is_first = np.diff(ordered, prepend=-1) != 0
+    return np.maximum.accumulate(np.where(is_first, np.arange(len(ordered)), 0))

@@ -1,4 +1,4 @@
-"""A file as a sheet, whole or in parts, by its suffix."""
+"""Read a file into a raw table, whole or in chunks. Its suffix decides the format."""
 
 import csv
 import json
@@ -14,13 +14,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from harness.data.delimited import Delimited, as_text, encoding_of, from_arrow
-from harness.data.raw_table import RawTable, column_names, header_among, without_blanks
+from harness.data.delimited import DelimitedFile, detect_encoding, from_arrow, open_text
+from harness.data.raw_table import RawTable, column_names, drop_blanks, find_header
 from harness.data.task import Task
 from harness.errors import InputError, first_line, suggest
 
-_ROWS_A_PART = 100_000
-_KINDS = {
+_ROWS_PER_CHUNK = 100_000
+_FORMATS_BY_SUFFIX = {
     **dict.fromkeys((".parquet", ".pq"), "Parquet"),
     **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), "a workbook"),
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), "JSON Lines"),
@@ -28,49 +28,60 @@ _KINDS = {
 }
 
 
-def read_file(path: Path, task: Task, wanted: Collection[str]) -> RawTable:
-    """`wanted` holds names that the header should have."""
-    (sheet,) = _sheets(path, task, wanted, whole=True)
-    if sheet.frame.empty:
+def read_file(path: Path, task: Task, expected_columns: Collection[str]) -> RawTable:
+    """Read a whole file. `expected_columns` holds names that its header should have."""
+    (raw_table,) = _read_chunks(path, task, expected_columns, whole=True)
+    if raw_table.frame.empty:
         raise InputError(f"{path} has no rows.")
-    return sheet
+    return raw_table
 
 
-def stream_file(path: Path, task: Task, wanted: Collection[str]) -> Iterator[RawTable]:
-    """A workbook or an ARFF file comes as one part."""
-    return _sheets(path, task, wanted, whole=False)
+def stream_file(path: Path, task: Task, expected_columns: Collection[str]) -> Iterator[RawTable]:
+    """Read a file in chunks of rows. A workbook or an ARFF file comes as a single chunk."""
+    return _read_chunks(path, task, expected_columns, whole=False)
 
 
-def frame_sheet(frame: pd.DataFrame, place: str, start: int = 0) -> RawTable:
-    frame = frame.set_axis(column_names(frame.columns.tolist(), place), axis=1)
-    return RawTable(frame.set_axis(pd.RangeIndex(start, start + len(frame))), place)
+def frame_sheet(frame: pd.DataFrame, name: str, first_row: int = 0) -> RawTable:
+    """Wrap a DataFrame as a raw table, with its rows numbered from `first_row`."""
+    frame = frame.set_axis(column_names(frame.columns.tolist(), name), axis=1)
+    return RawTable(frame.set_axis(pd.RangeIndex(first_row, first_row + len(frame))), name)
 
 
 def kind_of_file(path: Path) -> str:
-    suffixes = [suffix.lower() for suffix in path.suffixes[::-1]]
-    return next((_KINDS[suffix] for suffix in suffixes[:2] if suffix in _KINDS), "CSV")
+    """Name a file's format from its last two suffixes, as the last may be one such as .gz."""
+    for suffix in path.suffixes[::-1][:2]:
+        if suffix.lower() in _FORMATS_BY_SUFFIX:
+            return _FORMATS_BY_SUFFIX[suffix.lower()]
+    return "CSV"
 
 
-def _sheets(path: Path, task: Task, wanted: Collection[str], *, whole: bool) -> Iterator[RawTable]:
+def _read_chunks(
+    path: Path, task: Task, expected_columns: Collection[str], *, whole: bool
+) -> Iterator[RawTable]:
     if not path.is_file():
         raise InputError(f"There is no file {path}.")
-    kind = kind_of_file(path)
-    with _explained(path, kind):
-        if kind == "CSV":
-            yield from _delimited(Delimited(path, task, wanted), task, whole)
-        elif kind == "a workbook":
-            yield _workbook(path, task, wanted)
-        elif kind == "ARFF":
-            yield frame_sheet(_arff(path, task), path.name)
+    format_name = kind_of_file(path)
+    with _as_input_errors(path, format_name):
+        if format_name == "CSV":
+            yield from _read_delimited(DelimitedFile(path, task, expected_columns), task, whole)
+        elif format_name == "a workbook":
+            yield _read_workbook(path, task, expected_columns)
+        elif format_name == "ARFF":
+            yield frame_sheet(_read_arff(path, task), path.name)
         else:
-            start = 0
-            for frame in _parquet(path, whole) if kind == "Parquet" else _json(path, task, whole):
-                yield frame_sheet(frame, path.name, start)
-                start += len(frame)
+            if format_name == "Parquet":
+                frames = _read_parquet(path, whole)
+            else:
+                frames = _read_json_lines(path, task, whole)
+            first_row = 0
+            for frame in frames:
+                yield frame_sheet(frame, path.name, first_row)
+                first_row += len(frame)
 
 
 @contextmanager
-def _explained(path: Path, kind: str) -> Iterator[None]:
+def _as_input_errors(path: Path, format_name: str) -> Iterator[None]:
+    """Turn the readers' many exceptions into one message that names the file."""
     try:
         yield
     except UnicodeError as error:
@@ -86,74 +97,92 @@ def _explained(path: Path, kind: str) -> Iterator[None]:
         zipfile.BadZipFile,
         lzma.LZMAError,
     ) as error:
-        raise InputError(f"Cannot read {path} as {kind}: {first_line(error)[:300]}.") from None
+        raise InputError(
+            f"Cannot read {path} as {format_name}: {first_line(error)[:300]}."
+        ) from None
 
 
-def _delimited(file: Delimited, task: Task, whole: bool) -> Iterator[RawTable]:
+def _read_delimited(file: DelimitedFile, task: Task, whole: bool) -> Iterator[RawTable]:
     try:
-        yield from [file.read(task.text, task.label)] if whole else file.stream()
+        if whole:
+            yield file.read(task.text, task.label)
+        else:
+            yield from file.stream()
     except (ValueError, csv.Error) as error:
-        raise ValueError(file.misshapen() or error) from None
+        raise ValueError(file.explain_parse_error() or error) from None
 
 
-def _parquet(path: Path, whole: bool) -> Iterator[pd.DataFrame]:
+def _read_parquet(path: Path, whole: bool) -> Iterator[pd.DataFrame]:
     if whole:
         return iter([from_arrow(pq.read_table(path))])
 
-    batches = pq.ParquetFile(path).iter_batches(_ROWS_A_PART)
+    batches = pq.ParquetFile(path).iter_batches(_ROWS_PER_CHUNK)
     return (from_arrow(pa.table(batch)) for batch in batches)
 
 
-def _json(path: Path, task: Task, whole: bool) -> Iterator[pd.DataFrame]:
-    """A line may leave out the values that it lacks."""
-    with as_text(path, task.encoding or encoding_of(path)) as file:
-        lines = (line for line in (line.strip("\ufeff \r\n") for line in file) if line)
-        records, names = map(json.loads, lines), dict[str, None]()
-        while part := list(islice(records, None if whole else _ROWS_A_PART)):
-            if not all(isinstance(record, dict) for record in part):
+def _read_json_lines(path: Path, task: Task, whole: bool) -> Iterator[pd.DataFrame]:
+    """Read one JSON object per line. A key that a line leaves out is a missing value."""
+    with open_text(path, task.encoding or detect_encoding(path)) as file:
+        lines = (line.strip("\ufeff \r\n") for line in file)
+        records = (json.loads(line) for line in lines if line)
+        chunk_size = None if whole else _ROWS_PER_CHUNK
+        names: dict[str, None] = {}
+        while chunk := list(islice(records, chunk_size)):
+            if not all(isinstance(record, dict) for record in chunk):
                 raise ValueError("each line must hold one object")
-            names |= dict.fromkeys(chain(*part))
-            # A gap would turn long account numbers into floats, which lose digits.
-            yield pd.DataFrame(part, columns=list(names), dtype=object).convert_dtypes()
+            names |= dict.fromkeys(chain(*chunk))
+            # Without dtype=object, a missing value turns long account numbers into lossy floats.
+            yield pd.DataFrame(chunk, columns=list(names), dtype=object).convert_dtypes()
         if not names:
             raise ValueError("it has no rows")
 
 
-def _workbook(path: Path, task: Task, wanted: Collection[str]) -> RawTable:
-    """The named sheet, or else the only one that has a wanted column."""
+def _read_workbook(path: Path, task: Task, expected_columns: Collection[str]) -> RawTable:
+    """Read the task's sheet, or else the one with an expected column, or else the first."""
     from python_calamine import CalamineError
 
     try:
-        pages = pd.read_excel(
+        sheets = pd.read_excel(
             path, None, header=None, dtype=object, na_filter=False, engine="calamine"
         )
     except CalamineError as error:
         raise ValueError(error) from None
-    tops = {
-        name: page[:100].fillna("").astype("str").to_numpy().tolist()
-        for name, page in pages.items()
-        if len(page)
+    top_rows = {
+        name: cells[:100].fillna("").astype("str").to_numpy().tolist()
+        for name, cells in sheets.items()
+        if len(cells)
     }
-    headers = {name: header_among(top, wanted) for name, top in tops.items()}
-    names = [n for n, at in headers.items() if {*map(str.strip, tops[n][at])} & {*wanted}]
-    if task.sheet and task.sheet not in tops:
-        raise InputError(f"{path.name} has no sheet '{task.sheet}'. {suggest(task.sheet, tops)}")
-    if len(names := [task.sheet] if task.sheet else names or list(tops)[:1]) != 1:
+    header_indices = {name: find_header(rows, expected_columns) for name, rows in top_rows.items()}
+    headers = {name: top_rows[name][index] for name, index in header_indices.items()}
+    if task.sheet:
+        if task.sheet not in headers:
+            hint = suggest(task.sheet, headers)
+            raise InputError(f"{path.name} has no sheet '{task.sheet}'. {hint}")
+        candidates = [task.sheet]
+    else:
+        matching = [
+            name
+            for name, header in headers.items()
+            if any(cell.strip() in expected_columns for cell in header)
+        ]
+        candidates = matching or list(headers)[:1]
+    if len(candidates) != 1:
         raise InputError(
-            f"{path.name} has {len(names)} sheets that could be the table ({', '.join(names)})."
-            " Name one with --sheet."
+            f"{path.name} has {len(candidates)} sheets that could be the table"
+            f" ({', '.join(candidates)}). Name one with --sheet."
         )
-    (name,), at = names, headers[names[0]]
-    frame = pages[name][at + 1 :].set_axis(column_names(tops[name][at], path.name), axis=1)
-    frame = without_blanks(frame.mask(frame == "")).infer_objects()
+    (name,) = candidates
+    frame = sheets[name][header_indices[name] + 1 :]
+    frame = frame.set_axis(column_names(headers[name], path.name), axis=1)
+    frame = drop_blanks(frame.mask(frame == "")).infer_objects()
     lines = frame.index + 1
-    return replace(frame_sheet(frame, path.name), line_of=lambda row: int(lines[row]))
+    return replace(frame_sheet(frame, path.name), line_number=lambda row: int(lines[row]))
 
 
-def _arff(path: Path, task: Task) -> pd.DataFrame:
+def _read_arff(path: Path, task: Task) -> pd.DataFrame:
     import arff
 
-    with as_text(path, task.encoding or encoding_of(path)) as file:
+    with open_text(path, task.encoding or detect_encoding(path)) as file:
         try:
             content = arff.load(line.removeprefix("\ufeff") for line in file)
         except arff.ArffException as error:

@@ -1,4 +1,4 @@
-"""Numbers as people write them: 1,234.50, 1.234,50, $ 12, (7.00), 15%."""
+"""Parse numbers as people write them: 1,234.50, 1.234,50, $ 12, (7.00), 15%."""
 
 import numpy as np
 import pandas as pd
@@ -11,45 +11,49 @@ _CURRENCY = (
 _SPACE = "[ \xa0\u202f\u2009]"
 _WITH_POINT = r"(?:(?:\d+|[1-9]\d{0,2}(?:,\d\d)*(?:,\d{3})+)(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
 _WITH_COMMA = r"(?:\d+|[1-9]\d{0,2}(?:\.\d{3})+)(?:,\d+)?(?:[eE][-+]?\d+)?"
-_SIGNS = "[-\u2212\u2013]"
+_MINUS = "[-\u2212\u2013]"
 
 
 class NumberParser:
-    """Distinct words, which may be numbers."""
+    """Parses a column's distinct values as numbers, with a decimal point or a decimal comma."""
 
-    def __init__(self, words: pd.Series) -> None:
-        self.words = words
-        bare = words.str.replace(_CURRENCY, "", regex=True).str.strip()
-        bare = bare.str.replace(f"(?:{_SPACE}|['\u2019])(\\d{{3}})", r"\1", regex=True)
-        self._negative = bare.str.contains(rf"^{_SIGNS}|{_SIGNS}$|^\(.*\)$")
-        self._percent = bare.str.endswith("%")
-        around = rf"^(?:\(([^()]*)\)|(?:\+|{_SIGNS})(.*)|(.*){_SIGNS})$"
-        bare = bare.str.replace(around, r"\1\2\3", regex=True)
-        self._digits = bare.str.removesuffix("%").str.strip()
-        self._fits = {
+    def __init__(self, texts: pd.Series) -> None:
+        self.texts = texts
+        cleaned = texts.str.replace(_CURRENCY, "", regex=True).str.strip()
+        # Spaces and apostrophes may separate thousands.
+        cleaned = cleaned.str.replace(f"(?:{_SPACE}|['\u2019])(\\d{{3}})", r"\1", regex=True)
+        self._is_negative = cleaned.str.contains(rf"^{_MINUS}|{_MINUS}$|^\(.*\)$")
+        self._is_percent = cleaned.str.endswith("%")
+        signed = rf"^(?:\(([^()]*)\)|(?:\+|{_MINUS})(.*)|(.*){_MINUS})$"
+        cleaned = cleaned.str.replace(signed, r"\1\2\3", regex=True)
+        self._digits = cleaned.str.removesuffix("%").str.strip()
+        self._valid_with = {
             "point": self._digits.str.fullmatch(_WITH_POINT),
             "comma": self._digits.str.fullmatch(_WITH_COMMA),
         }
-        self.numeric = self._fits["point"] | self._fits["comma"]
-        marked = self._digits.str.contains("[.,]")
-        self.ambiguous = self._fits["point"] & self._fits["comma"] & marked
+        self.numeric = self._valid_with["point"] | self._valid_with["comma"]
+        has_mark = self._digits.str.contains("[.,]")
+        self.ambiguous = self._valid_with["point"] & self._valid_with["comma"] & has_mark
 
-    def evidence(self) -> tuple[DecimalMark | None, int]:
-        """The mark that most words need, and how many they are."""
-        points, commas = (int((self.numeric & ~self._fits[m]).sum()) for m in ("comma", "point"))
+    def likely_decimal_mark(self) -> tuple[DecimalMark | None, int]:
+        """Return the decimal mark that more values require, and the number of those values."""
+        points = int((self.numeric & ~self._valid_with["comma"]).sum())
+        commas = int((self.numeric & ~self._valid_with["point"]).sum())
         if points == commas:
             return None, 0
         return ("point", points) if points > commas else ("comma", commas)
 
-    def currencies(self) -> pd.Series:
-        """The first word in each currency."""
-        marked = self.words[self.words.str.contains(_CURRENCY)]
-        signs = marked.str.replace(f"^.*?({_CURRENCY}).*$", r"\1", regex=True)
-        return marked[~signs.duplicated()]
+    def currency_examples(self) -> pd.Series:
+        """Return the first value in each currency."""
+        amounts = self.texts[self.texts.str.contains(_CURRENCY)]
+        symbols = amounts.str.replace(f"^.*?({_CURRENCY}).*$", r"\1", regex=True)
+        return amounts[~symbols.duplicated()]
 
-    def values(self, mark: DecimalMark) -> pd.Series:
-        """NaN where a word is no number with that mark."""
-        plain = self._digits.where(self._fits[mark])
-        plain = plain.str.replace("," if mark == "point" else ".", "").str.replace(",", ".")
-        plain = plain.where(~self._percent | plain.str.contains("[eE]"), plain + "e-2")
-        return plain.astype("float64[pyarrow]").astype("float64") * np.where(self._negative, -1, 1)
+    def parse(self, mark: DecimalMark) -> pd.Series:
+        """Return the numbers, with NaN for a value that is not valid with this decimal mark."""
+        digits = self._digits.where(self._valid_with[mark])
+        thousands_separator = "," if mark == "point" else "."
+        digits = digits.str.replace(thousands_separator, "").str.replace(",", ".")
+        digits = digits.where(~self._is_percent | digits.str.contains("[eE]"), digits + "e-2")
+        signs = np.where(self._is_negative, -1, 1)
+        return digits.astype("float64[pyarrow]").astype("float64") * signs

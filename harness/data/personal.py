@@ -1,4 +1,4 @@
-"""Keeping the values of personal columns out of everything that is stored."""
+"""Keep the values of personal columns out of everything that is stored."""
 
 from collections.abc import Collection
 
@@ -7,7 +7,7 @@ import pandas as pd
 
 
 def hashed(rows: pd.DataFrame, keys: Collection[str]) -> pd.DataFrame:
-    """Each category of these columns as its hash. A method still sees which rows share one."""
+    """Replace these columns' categories by hashes, which still show which rows share a value."""
     changed = {}
     for key in rows.select_dtypes("category").columns.intersection(list(keys)):
         hashes = pd.util.hash_array(rows[key].cat.categories.to_numpy(object), categorize=False)
@@ -16,7 +16,11 @@ def hashed(rows: pd.DataFrame, keys: Collection[str]) -> pd.DataFrame:
 
 
 def concealed(rows: pd.DataFrame, keys: Collection[str]) -> pd.DataFrame:
-    """For a saved model. Numbers and dates are emptied, since a tree's cuts would repeat them."""
+    """Hide these columns from a model that will be saved.
+
+    Categories are hashed. Numbers and dates become missing values, since a tree's split
+    thresholds would reveal them.
+    """
     if not keys:
         return rows
     numbers = rows.select_dtypes(exclude="category").columns.intersection(list(keys))

@@ -1,4 +1,4 @@
-"""What a table's features were like, so that a later file written another way is noticed."""
+"""Summarise the features that a model was fitted on, to detect data drift in later files."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator
@@ -10,46 +10,52 @@ from pydantic import BaseModel
 from scipy import special
 
 from harness.data.table import Rows, Table
-from harness.data.words import Words
+from harness.data.words import FactorizedColumn
 
-_MOST_VALUES = 2000
-_ROWS_FOR_RANGE = 100_000
-_TAILS = (0.01, 0.99)
-_FEWEST_ROWS = 30
-_TREND = 0.2  # the rank correlation with time of a column that moves with it
-_CHANCE = 1e-4
-_EXCESS = 0.2  # of the rows, beyond the table's own share
+_MAX_CATEGORIES = 2000
+_ROWS_FOR_QUANTILES = 100_000
+_RANGE_QUANTILES = (0.01, 0.99)
+_MIN_ROWS = 30
+# A feature has a trend if its rank correlation with time is stronger than this.
+_MIN_TREND_CORRELATION = 0.2
+# Drift is reported if a share exceeds the fitted one by this much, with a p-value below this.
+_MIN_EXCESS_SHARE = 0.2
+_MAX_P_VALUE = 1e-4
 
 
 class Profile(BaseModel):
-    """Of one feature. The shares are of all rows."""
+    """The typical values of one feature. `missing` and `unusual` are shares of all rows."""
 
     missing: float = 0
     unusual: float = 0
-    values: list[str] | None = None  # the usual categories
-    bounds: tuple[float, float] | None = None  # of the usual numbers
-    trend: int = 0  # 1 if it rose with time in the table, and -1 if it fell
+    values: list[str] | None = None  # These are the common categories.
+    bounds: tuple[float, float] | None = None  # Typical numbers lie between these.
+    trend: int = 0  # It is 1 if the feature rose over time, and -1 if it fell.
 
     @classmethod
     def of(cls, values: pd.Series, times: pd.Series | None, *, private: bool) -> "Profile":
+        """Profile a feature. No value of a `private` feature is recorded."""
         profile = cls()
         if isinstance(values.dtype, pd.CategoricalDtype) and not private:
-            counts = values.value_counts()[:_MOST_VALUES]
-            spelt_twice = counts.index.astype("str").str.casefold().duplicated(keep=False)
-            profile.values = counts.index[(counts > 1) | spelt_twice].tolist()
-        elif values.dtype.kind == "f" and not private and len(known := values.dropna()):
-            sample = known[:: len(known) // _ROWS_FOR_RANGE + 1]
-            low, high = sample.quantile(list(_TAILS))
+            counts = values.value_counts()[:_MAX_CATEGORIES]
+            has_case_variant = counts.index.astype("str").str.casefold().duplicated(keep=False)
+            profile.values = counts.index[(counts > 1) | has_case_variant].tolist()
+        elif values.dtype.kind == "f" and not private and values.notna().any():
+            present = values.dropna()
+            sample = present[:: len(present) // _ROWS_FOR_QUANTILES + 1]
+            low, high = sample.quantile(list(_RANGE_QUANTILES))
             profile.bounds = low, high
-            if times is not None and low < high and len(sample) >= _FEWEST_ROWS:
-                with np.errstate(invalid="ignore"):  # if all times are equal
+            if times is not None and low < high and len(sample) >= _MIN_ROWS:
+                with np.errstate(invalid="ignore"):  # All times may be equal.
                     correlation = sample.rank().corr(times[sample.index].rank())
-                profile.trend = int(correlation > _TREND) - int(correlation < -_TREND)
+                if abs(correlation) > _MIN_TREND_CORRELATION:
+                    profile.trend = 1 if correlation > 0 else -1
         profile.missing = float(values.isna().mean())
         profile.unusual = float(profile.is_unusual(values).mean())
         return profile
 
     def is_unusual(self, values: pd.Series) -> np.ndarray:
+        """Flag rare categories, and numbers out of bounds unless they continue the trend."""
         if self.values is not None:
             return np.asarray(values.notna() & ~values.isin(self.values))
         if self.bounds is not None:
@@ -58,22 +64,23 @@ class Profile(BaseModel):
             return np.asarray(below | above)
         return np.zeros(len(values), bool)
 
-    def respelled(self, values: pd.Series) -> pd.Series:
-        """A value that differs from just one usual category, by case alone, is that category."""
+    def match_case(self, values: pd.Series) -> pd.Series:
+        """Map a value to a common category if they differ only in case and no other one matches."""
         if not self.values:
             return values
-        usual, words = pd.Series(self.values, dtype="str"), pd.Series(values.cat.categories)
-        if words.isin(usual).all():
+        common = pd.Series(self.values, dtype="str")
+        names = pd.Series(values.cat.categories)
+        if names.isin(common).all():
             return values
-        folded = usual.str.casefold()
-        spelling = usual.set_axis(folded)[~folded.duplicated(keep=False).to_numpy()]
-        words = words.str.casefold().map(spelling).fillna(words).astype("str")
-        return pd.Series(
-            Words(np.asarray(values.cat.codes, np.intp), words).categorical(), values.index
-        )
+        folded = common.str.casefold()
+        spellings = common.set_axis(folded)[~folded.duplicated(keep=False).to_numpy()]
+        names = names.str.casefold().map(spellings).fillna(names).astype("str")
+        column = FactorizedColumn(np.asarray(values.cat.codes, np.intp), names)
+        return pd.Series(column.to_categorical(), values.index)
 
 
 def profiles_of(table: Table, private: Collection[str]) -> dict[str, Profile]:
+    """Profile every feature of a table, without recording values of the `private` ones."""
     times = None if table.events.times is None else pd.Series(table.events.times)
     return {
         str(key): Profile.of(values, times, private=key in private)
@@ -82,55 +89,58 @@ def profiles_of(table: Table, private: Collection[str]) -> dict[str, Profile]:
 
 
 def respelled(rows: Rows, profiles: dict[str, Profile]) -> Rows:
-    found = {key: profiles[str(key)].respelled(own) for key, own in rows.items()}
-    return pd.DataFrame(found, rows.index, copy=False)
+    """Give the categories of new rows the upper and lower case that the model was fitted with."""
+    columns = {key: profiles[str(key)].match_case(values) for key, values in rows.items()}
+    return pd.DataFrame(columns, rows.index, copy=False)
 
 
 @dataclass
 class DriftCheck:
-    """Of a file, which comes in parts, with the profiles."""
+    """Compares a new file, one chunk at a time, with the profiles of a model's features."""
 
     profiles: dict[str, Profile]
-    growing: Collection[str]  # features that rise with time, whatever the table showed
-    _rows: int = 0
+    growing: Collection[str]  # These features rise over time, whatever their profiles say.
+    _row_count: int = 0
     _missing: Counter[str] = field(default_factory=Counter)
     _unusual: Counter[str] = field(default_factory=Counter)
     _examples: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.profiles = {
-            key: own.model_copy(update={"trend": 1}) if key in self.growing else own
-            for key, own in self.profiles.items()
+            key: profile.model_copy(update={"trend": 1}) if key in self.growing else profile
+            for key, profile in self.profiles.items()
         }
 
     def add(self, rows: Rows) -> None:
-        self._rows += len(rows)
+        self._row_count += len(rows)
         for key, profile in self.profiles.items():
             self._missing[key] += int(rows[key].isna().sum())
-            if len(places := np.flatnonzero(profile.is_unusual(rows[key]))):
-                self._unusual[key] += len(places)
-                self._examples.setdefault(key, str(rows[key].iloc[places[0]])[:60])
+            positions = np.flatnonzero(profile.is_unusual(rows[key]))
+            if len(positions):
+                self._unusual[key] += len(positions)
+                self._examples.setdefault(key, str(rows[key].iloc[positions[0]])[:60])
 
     def notes(self) -> Iterator[str]:
+        """Yield a warning for each feature with far more missing or unusual values than before."""
         for key, profile in self.profiles.items():
-            odd = "a new or rare value"
+            unusual = "a new or rare value"
             if profile.bounds:
-                odd = f"a number outside {profile.bounds[0]:g} to {profile.bounds[1]:g}"
-            for what, count, usual in (
+                unusual = f"a number outside {profile.bounds[0]:g} to {profile.bounds[1]:g}"
+            unusual += f", such as {self._examples.get(key)!r}"
+            for problem, count, fitted_share in (
                 ("no value", self._missing[key], profile.missing),
-                (
-                    f"{odd}, such as {self._examples.get(key)!r}",
-                    self._unusual[key],
-                    profile.unusual,
-                ),
+                (unusual, self._unusual[key], profile.unusual),
             ):
-                if self._is_too_many(count, usual):
+                if self._is_too_many(count, fitted_share):
                     yield (
-                        f"In '{key}', {count / self._rows:.0%} of the rows have {what}. When the"
-                        f" model was fitted, {usual:.0%} did. Check the file, or fit it again."
+                        f"In '{key}', {count / self._row_count:.0%} of the rows have {problem}."
+                        f" When the model was fitted, {fitted_share:.0%} did. Check the file, or"
+                        " fit the model again."
                     )
 
-    def _is_too_many(self, count: int, usual: float) -> bool:
-        if self._rows < _FEWEST_ROWS or count <= self._rows * (usual + _EXCESS):
+    def _is_too_many(self, count: int, fitted_share: float) -> bool:
+        """Run a one-sided binomial test, and ignore a small excess however significant it is."""
+        total = self._row_count
+        if total < _MIN_ROWS or count <= total * (fitted_share + _MIN_EXCESS_SHARE):
             return False
-        return bool(special.bdtrc(count - 1, self._rows, usual) < _CHANCE)
+        return bool(special.bdtrc(count - 1, total, fitted_share) < _MAX_P_VALUE)

@@ -1,4 +1,4 @@
-"""A task's table, from a file, a folder, Kaggle, the data hub or the simulator."""
+"""Load a task's table from a file, a folder, Kaggle, the Hugging Face Hub or the simulator."""
 
 import contextlib
 import logging
@@ -16,14 +16,15 @@ from harness.errors import InputError, first_line
 
 
 def read_source(task: Task, data: Path | pd.DataFrame | None) -> RawTable:
+    """Read the table from `data` if it is given, and otherwise from the task's source."""
     source = task.source
     if isinstance(data, pd.DataFrame):
         return frame_sheet(data, "the DataFrame")
     if path := data or source.path:
         paths = [path / name for name in source.files] if path.is_dir() else [path]
         if not paths or len(paths) < len(source.files):
-            wanted = f"the folder that holds {' and '.join(source.files)}" if paths else "a file"
-            raise InputError(f"{path} cannot be used for {task.name}. Give --data {wanted}.")
+            expected = f"the folder that holds {' and '.join(source.files)}" if paths else "a file"
+            raise InputError(f"{path} cannot be used for {task.name}. Point --data at {expected}.")
     elif source.simulate:
         return RawTable(simulate(**source.simulate.model_dump()), "the simulated table")
     elif source.hub:
@@ -32,41 +33,42 @@ def read_source(task: Task, data: Path | pd.DataFrame | None) -> RawTable:
         paths = _from_kaggle(source)
     else:
         raise InputError(f"The task {task.name} names no source. Give the table with --data.")
-    sheet, key = read_file(paths[0], task, [task.label]), str(source.join_on)
-    for other in paths[1:]:
-        sheet = _join(sheet, read_file(other, task, [key]), key)
-    return sheet
+    raw_table = read_file(paths[0], task, [task.label])
+    key = str(source.join_on)
+    for other_path in paths[1:]:
+        raw_table = _left_join(raw_table, read_file(other_path, task, [key]), key)
+    return raw_table
 
 
-def _join(sheet: RawTable, other: RawTable, key: str) -> RawTable:
-    for own in (sheet, other):
-        own.require([key], "The files are joined on it.")
+def _left_join(left: RawTable, right: RawTable, key: str) -> RawTable:
+    for raw_table in (left, right):
+        raw_table.require([key], "The files are joined on it.")
     try:
-        joined = sheet.frame.merge(
-            other.frame, "left", on=key, validate="many_to_one", suffixes=(None, None)
+        joined = left.frame.merge(
+            right.frame, "left", on=key, validate="many_to_one", suffixes=(None, None)
         )
     except ValueError as error:
-        raise InputError(
-            f"Cannot join {other.place} to {sheet.place} on '{key}': {error}"
-        ) from None
-    return replace(sheet, frame=joined)
+        raise InputError(f"Cannot join {right.name} to {left.name} on '{key}': {error}") from None
+    return replace(left, frame=joined)
 
 
 def _from_kaggle(source: Source) -> list[Path]:
     import kagglehub
 
     if source.competition:
-        if downloaded := _in_kaggle_cache(source):  # it has no version to pin
+        if downloaded := _in_kaggle_cache(source):  # A competition has no version to pin.
             return downloaded
-        download, handle = kagglehub.competition_download, source.competition
+        download = kagglehub.competition_download
+        handle = source.competition
         page = f"https://www.kaggle.com/competitions/{handle}/data (join the competition first)"
     else:
-        download, handle = kagglehub.dataset_download, str(source.kaggle)
+        download = kagglehub.dataset_download
+        handle = str(source.kaggle)
         page = f"https://www.kaggle.com/datasets/{handle}"
     try:
-        with contextlib.redirect_stdout(sys.stderr):  # standard output is for results
+        with contextlib.redirect_stdout(sys.stderr):  # Standard output is for results only.
             return [Path(download(handle, path=name)) for name in source.files]
-    except Exception as error:  # kagglehub's failures share no base class
+    except Exception as error:  # The errors of kagglehub have no common base class.
         if downloaded := _in_kaggle_cache(source):
             logging.getLogger(__name__).warning(
                 "Kaggle did not say which version of %s is the latest. Using the copy in %s.",
@@ -81,7 +83,7 @@ def _from_kaggle(source: Source) -> list[Path]:
 
 
 def _in_kaggle_cache(source: Source) -> list[Path]:
-    """The files of the newest whole download, of a source that names no version."""
+    """Return the files of the newest complete download, unless the source pins a version."""
     from kagglehub.cache import Cache
     from kagglehub.handle import CompetitionHandle, DatasetHandle
 
@@ -107,7 +109,7 @@ def _from_hub(source: Source) -> pd.DataFrame:
 
     try:
         table = datasets.load_dataset(source.hub, source.hub_config, split=source.hub_split)
-    except Exception as error:  # nor do those of datasets
+    except Exception as error:  # The errors of the datasets library have no common base class.
         raise InputError(
             f"Could not load {source.hub} ({error}). Get it from"
             f" https://huggingface.co/datasets/{source.hub} and name your copy with --data."

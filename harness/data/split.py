@@ -1,4 +1,4 @@
-"""Training, validation and test rows; the shots and the samples taken from them."""
+"""Split a table into training, validation and test rows, and draw shots and samples from them."""
 
 import hashlib
 from collections.abc import Callable
@@ -16,21 +16,24 @@ from harness.data.table import Labels, Positions, RowIds, Table
 from harness.errors import InputError
 
 Count = int | Literal["all"]
+# Each row's side of a split is 0 for training, 1 for validation, 2 for test and 3 for unused.
 Sides = NDArray[np.int8]
 
 FEW_TEST_FRAUDS = 100
 FEW_VALIDATION_FRAUDS = 40
 _INNER_FOLDS = 3
-_FEWEST_INNER_FRAUDS = 2  # that each inner fold learns from
-_USUAL_FOLDS = 5
-_FIRST_SHARE = 1 / 3
-_SHORTEST_END = 0.02  # of the rows
-_FRAUDS_BEYOND_CHANCE = 7  # none turns up once in a thousand times
+_MIN_INNER_TRAINING_ROWS = 2  # Each inner fold must train on this many rows of each class.
+_DEFAULT_FOLDS = 5
+_TRAIN_ONLY_SHARE = 1 / 3  # With folds by time, this share of the earliest rows is never tested.
+# A final period without fraud is reported if it has this share of the rows and should have had
+# this many frauds. Where 7 are expected, the chance of seeing none is about 1 in 1,000.
+_MIN_LATE_SHARE = 0.02
+_MIN_EXPECTED_LATE_FRAUDS = 7
 
 
 @dataclass(frozen=True)
 class Subset:
-    """One side of the split, each class in a fixed random order."""
+    """The row ids on one side of a split, with each class in a fixed random order."""
 
     legitimate: RowIds
     fraud: RowIds
@@ -43,38 +46,41 @@ class Subset:
         return len(self.fraud) / len(self)
 
     def sample(self, count: Count) -> "Subset":
-        """The start of each class, up to half fraud. A larger sample holds a smaller one."""
+        """Take the first rows of each class, up to half of them fraud. Samples are nested."""
         if count == "all" or count >= len(self):
             return self
         fraud = self.fraud[: count // 2]
         return Subset(self.legitimate[: count - len(fraud)], fraud)
 
     def first(self, sizes: tuple[int, int]) -> "Subset":
+        """Take this many legitimate rows and this many frauds, from the start of each class."""
         return Subset(self.legitimate[: sizes[0]], self.fraud[: sizes[1]])
 
     def in_order(self) -> RowIds:
-        """The legitimate rows, then the frauds."""
+        """Return the ids of the legitimate rows, followed by those of the frauds."""
         return np.concatenate([self.legitimate, self.fraud])
 
     def rows(self) -> RowIds:
+        """Return all ids in ascending order."""
         return np.sort(self.in_order())
 
     def shortage(self, shots: int) -> str:
-        """Empty if it holds enough of each class for so many shots."""
+        """Say which class has too few rows for this many shots, or return an empty string."""
         for name, rows in {"legitimate rows": self.legitimate, "frauds": self.fraud}.items():
             if len(rows) < shots // 2:
-                held = f"the training rows hold {len(rows)}"
-                return f"{shots} shots need {shots // 2} {name}, and {held}"
+                available = f"the training rows hold {len(rows)}"
+                return f"{shots} shots need {shots // 2} {name}, and {available}"
         return ""
 
     def shots(self, count: int, seed: int) -> RowIds:
-        """Half of each class, shuffled. A seed's smaller draws lie within its larger ones."""
+        """Draw a balanced, shuffled set of rows. A seed's larger draws contain its smaller ones."""
         if shortage := self.shortage(count):
             most = 2 * min(len(self.legitimate), len(self.fraud))
             raise InputError(f"{shortage}. Use -k {most} or fewer.")
         drawn = []
-        for kind, rows in enumerate((self.legitimate, self.fraud)):
-            random, picks = np.random.default_rng([seed, kind]), dict[int, None]()
+        for label, rows in enumerate((self.legitimate, self.fraud)):
+            random = np.random.default_rng([seed, label])
+            picks: dict[int, None] = {}
             while len(picks) < count // 2:
                 picks[int(random.integers(len(rows)))] = None
             drawn.append(rows[list(picks)])
@@ -89,13 +95,17 @@ class Split:
 
     @property
     def latest_fraud_rate(self) -> float:
-        """The validation rows' rate. The training rows' is surer, and stands if it is as near."""
-        earlier, latest = self.train.fraud_rate, self.validation.fraud_rate
+        """The fraud rate of the validation rows, which come last in a split by time.
+
+        The training rate is more precise, so it is used if it lies within one standard error.
+        """
+        earlier = self.train.fraud_rate
+        latest = self.validation.fraud_rate
         standard_error = (earlier * (1 - earlier) / len(self.validation)) ** 0.5
         return earlier if abs(latest - earlier) <= standard_error else latest
 
     def labelled_before_test(self) -> Subset:
-        """The training and the validation rows."""
+        """Combine the training and the validation rows."""
         return Subset(
             np.concatenate([self.train.legitimate, self.validation.legitimate]),
             np.concatenate([self.train.fraud, self.validation.fraud]),
@@ -110,53 +120,68 @@ class Split:
 
 
 class Splitter:
-    """Rows with equal units stay together. Units stand in order of time, or in a random one."""
+    """Splits a table so that rows of one unit (a time, or a group) stay on the same side.
+
+    The units are lined up in time order. In other splits they form two shuffled sequences, one
+    with frauds and one without, which stratifies the split. Each sequence is cut by row share.
+    """
 
     def __init__(self, table: Table) -> None:
-        self._table, self._task, self._rule = table, table.task, table.task.split
-        rows = np.flatnonzero(table.labels >= 0)
-        labels, units = table.labels[rows], table.units[rows]
-        random = np.random.default_rng(self._rule.seed)
+        self._table = table
+        self._task = table.task
+        self._rule = table.task.split
         self._by_time = self._rule.kind == "time"
+        rows = np.flatnonzero(table.labels >= 0)
+        labels = table.labels[rows]
+        units = table.units[rows]
+        random = np.random.default_rng(self._rule.seed)
         groups = pd.factorize(units, sort=True)[0] if self._by_time else units.astype(np.int64)
         self._sizes = np.bincount(groups)
-        self._runs = [(np.arange(len(self._sizes)), self._sizes)]  # units in order, and their sizes
+        # Each sequence holds units in order, and the number of rows that each counts for.
+        self._sequences = [(np.arange(len(self._sizes)), self._sizes)]
         if not self._by_time:
-            frauds = np.bincount(groups[labels == 1], minlength=len(self._sizes))
-            counts = np.where(frauds, 0, self._sizes), frauds
-            members = [random.permutation(np.flatnonzero(own)) for own in counts]
-            self._runs = [(run, own[run]) for run, own in zip(members, counts, strict=True)]
+            fraud_counts = np.bincount(groups[labels == 1], minlength=len(self._sizes))
+            fraud_free_sizes = np.where(fraud_counts, 0, self._sizes)
+            self._sequences = []
+            for counts in (fraud_free_sizes, fraud_counts):
+                members = random.permutation(np.flatnonzero(counts))
+                self._sequences.append((members, counts[members]))
         order = random.permutation(len(rows))
-        self._rows, self._labels, self._groups = rows[order], labels[order], groups[order]
+        self._rows = rows[order]
+        self._labels = labels[order]
+        self._groups = groups[order]
 
     def splits(self) -> list[Split]:
-        """One, or one for each fold. "auto" folds a table whose test split has few frauds."""
+        """Return one split per fold. "auto" cross-validates if a test set would have few frauds."""
         if self._rule.folds != "auto":
             return self.folds(self._rule.folds)
-        if self._labels[self._sides(self._single) == 2].sum() < FEW_TEST_FRAUDS:
-            for count in range(_USUAL_FOLDS, 1, -1):
+        is_test = self._assign_sides(self._holdout_sides) == 2
+        if self._labels[is_test].sum() < FEW_TEST_FRAUDS:
+            for count in range(_DEFAULT_FOLDS, 1, -1):
                 with suppress(InputError):
                     return self.folds(count)
         return self.folds(1)
 
     def folds(self, count: int) -> list[Split]:
+        """Return the splits of `count` cross-validation folds, or one holdout split for 1."""
         if count == 1:
-            return [self._split(self._sides(self._single))]
-        rules = (partial(self._fold, at, count) for at in range(count))
-        return [self._split(self._sides(rule), folded=True) for rule in rules]
+            return [self._make_split(self._assign_sides(self._holdout_sides))]
+        rules = (partial(self._fold_sides, fold, count) for fold in range(count))
+        return [self._make_split(self._assign_sides(rule), folded=True) for rule in rules]
 
     def final(self) -> Split:
-        """For a model that is to be used: its validation rows stand in for test rows."""
-        sides = self._sides(lambda middles: (middles > 1 - self._rule.validation).astype(np.int8))
-        train, validation = self._parts(sides, 2, folded=False)
+        """Split for a model that will be saved. Its validation rows stand in for test rows."""
+        cut = 1 - self._rule.validation
+        sides = self._assign_sides(lambda midpoints: (midpoints > cut).astype(np.int8))
+        train, validation = self._make_subsets(sides, 2, folded=False)
         return Split(train, validation, validation)
 
     def tested(self, splits: list[Split]) -> Subset:
-        """The test rows of all folds, in one order."""
+        """Pool the test rows of all folds, in one fixed random order."""
         if len(splits) == 1:
             return splits[0].test
-        kept = np.isin(self._rows, np.concatenate([split.test.rows() for split in splits]))
-        part = Subset(*(self._rows[kept & (self._labels == label)] for label in (0, 1)))
+        is_test = np.isin(self._rows, np.concatenate([split.test.rows() for split in splits]))
+        part = Subset(*(self._rows[is_test & (self._labels == label)] for label in (0, 1)))
         if not len(part.fraud) or not len(part.legitimate):
             raise InputError(
                 f"The last two thirds of {self._task.name} hold one class only, so nothing can be"
@@ -164,54 +189,69 @@ class Splitter:
             )
         return part
 
-    def _single(self, middles: Floats) -> Sides:
+    def _holdout_sides(self, midpoints: Floats) -> Sides:
         cuts = [1 - self._rule.test - self._rule.validation, 1 - self._rule.test]
-        sides = np.searchsorted(cuts, middles).astype(np.int8)
+        sides = np.searchsorted(cuts, midpoints).astype(np.int8)
         if len(sides) >= 3 and not np.bincount(sides, minlength=3).all():
-            sides[:-2], sides[-2], sides[-1] = 0, 1, 2  # a few large units must not empty a side
+            # A few large units must not leave a side empty.
+            sides[:-2] = 0
+            sides[-2:] = 1, 2
         return sides
 
-    def _fold(self, at: int, count: int, middles: Floats) -> Sides:
-        """By time, the first rows only train, and the rows after a fold take no part in it."""
+    def _fold_sides(self, fold: int, count: int, midpoints: Floats) -> Sides:
+        """In folds by time, the earliest rows only train, and rows after the fold are unused."""
         if self._by_time:
-            cuts = _FIRST_SHARE + (1 - _FIRST_SHARE) * np.array([at, at + 1]) / count
+            cuts = _TRAIN_ONLY_SHARE + (1 - _TRAIN_ONLY_SHARE) * np.array([fold, fold + 1]) / count
         else:
             cuts = np.array([1 - 1 / count, 1])
-            own, within = np.divmod(middles * count, 1)  # turned, so that this fold comes last
-            middles = ((own - at - 1) % count + 0.001 + 0.998 * within) / count
-        training = cuts[0] * (1 - self._rule.validation / (1 - self._rule.test))
-        return np.searchsorted([training, *cuts], middles, "right").astype(np.int8)
+            # Rotate the sequence, so that this fold's test rows come last.
+            block, offset = np.divmod(midpoints * count, 1)
+            midpoints = ((block - fold - 1) % count + 0.001 + 0.998 * offset) / count
+        training_end = cuts[0] * (1 - self._rule.validation / (1 - self._rule.test))
+        return np.searchsorted([training_end, *cuts], midpoints, "right").astype(np.int8)
 
-    def _sides(self, rule: Callable[[Floats], Sides]) -> Sides:
-        """0, 1 or 2 for each row, by where its unit's middle falls in its run."""
+    def _assign_sides(self, rule: Callable[[Floats], Sides]) -> Sides:
+        """Give each row the side that `rule` picks for its unit's midpoint, from 0 to 1."""
         sides = np.zeros(len(self._sizes), np.int8)
-        for members, sizes in self._runs:
-            sides[members] = rule((np.cumsum(sizes) - sizes / 2) / max(1, sizes.sum()))
+        for members, sizes in self._sequences:
+            midpoints = (np.cumsum(sizes) - sizes / 2) / max(1, sizes.sum())
+            sides[members] = rule(midpoints)
         return sides[self._groups]
 
-    def _split(self, sides: Sides, *, folded: bool = False) -> Split:
-        return Split(*self._parts(sides, 3, folded=folded))
+    def _make_split(self, sides: Sides, *, folded: bool = False) -> Split:
+        return Split(*self._make_subsets(sides, 3, folded=folded))
 
-    def _parts(self, sides: Sides, count: int, *, folded: bool) -> list[Subset]:
-        places, kind = 2 * sides + self._labels, self._rule.kind
-        parts = [Subset(*(self._rows[places == 2 * at + c] for c in (0, 1))) for at in range(count)]
-        for part, name in zip(parts, ("training", "validation", "test"), strict=False):
-            # A fold's test rows are judged with the others', so they may lack a class.
-            if not (len(part.fraud) and len(part.legitimate)) and not (folded and name == "test"):
-                way_out = "more rows" if kind == "stratified" else "--split stratified"
-                cause = "".join(f" Note that {note}." for note in late_labels(self._table))
-                raise InputError(
-                    f"The {kind} split of {self._task.name} leaves {len(part.fraud)} frauds and"
-                    f" {len(part.legitimate)} legitimate rows for {name}.{cause}"
-                    f" Use {'fewer --folds' if folded else way_out}."
-                )
-        return parts
+    def _make_subsets(self, sides: Sides, count: int, *, folded: bool) -> list[Subset]:
+        """Collect the rows of the first `count` sides, and check that each has both classes."""
+        strata = 2 * sides + self._labels
+        subsets = [
+            Subset(self._rows[strata == 2 * side], self._rows[strata == 2 * side + 1])
+            for side in range(count)
+        ]
+        for subset, name in zip(subsets, ("training", "validation", "test"), strict=False):
+            has_both_classes = len(subset.fraud) and len(subset.legitimate)
+            # The test rows of all folds are pooled, so those of one fold may lack a class.
+            if has_both_classes or (folded and name == "test"):
+                continue
+            kind = self._rule.kind
+            if folded:
+                remedy = "fewer --folds"
+            elif kind == "stratified":
+                remedy = "more rows"
+            else:
+                remedy = "--split stratified"
+            cause = "".join(f" Note that {note}." for note in late_labels(self._table))
+            raise InputError(
+                f"The {kind} split of {self._task.name} leaves {len(subset.fraud)} frauds and"
+                f" {len(subset.legitimate)} legitimate rows for {name}.{cause} Use {remedy}."
+            )
+        return subsets
 
 
 def inner_folds(table: Table, rows: RowIds) -> Positions | None:
-    """A fold for each of these rows, or None if they have too few of a class to be folded.
+    """Assign these rows to cross-validation folds, or return None if a class has too few.
 
-    Rows that a split keeps together stay together. By time, a fold is a period.
+    Rows that the split keeps together stay together. In a split by time, each fold is a period.
     """
     labels = table.labels[rows]
     units = pd.factorize(table.units[rows], sort=True)[0]
@@ -219,47 +259,56 @@ def inner_folds(table: Table, rows: RowIds) -> Positions | None:
     if table.task.split.kind == "time":
         folds = (frauds.cumsum() - frauds / 2) * _INNER_FOLDS // (frauds.sum() + 1e-9)
     else:
+        # Units are sorted by their number of frauds and dealt out in turn, which stratifies.
         shuffled = np.random.default_rng(table.task.split.seed).permutation(len(frauds))
         folds = np.empty(len(frauds))
         folds[shuffled[np.argsort(frauds[shuffled], kind="stable")]] = np.arange(len(frauds))
         folds %= _INNER_FOLDS
-    folding: Positions = folds.astype(np.intp)[units]
-    counts = np.bincount(2 * folding + labels, minlength=2 * _INNER_FOLDS).reshape(-1, 2)
-    if not counts.all() or (counts.sum(0) - counts).min() < _FEWEST_INNER_FRAUDS:
+    row_folds: Positions = folds.astype(np.intp)[units]
+    counts = np.bincount(2 * row_folds + labels, minlength=2 * _INNER_FOLDS).reshape(-1, 2)
+    if not counts.all() or (counts.sum(0) - counts).min() < _MIN_INNER_TRAINING_ROWS:
         return None
-    return folding
+    return row_folds
 
 
 def late_labels(table: Table) -> list[str]:
-    """A note, if the last rows of a split by time hold no fraud, beyond what chance explains."""
+    """Return a note if a table that is split by time ends with improbably many legitimate rows."""
     if table.task.split.kind != "time":
         return []
-    times, labels = table.units[table.labels >= 0], table.labels[table.labels >= 0]
+    is_labelled = table.labels >= 0
+    times = table.units[is_labelled]
+    labels = table.labels[is_labelled]
     late = int((times > times[labels == 1].max()).sum())
     expected = late * labels.sum() / (len(labels) - late)
-    if late < _SHORTEST_END * len(labels) or expected < _FRAUDS_BEYOND_CHANCE:
+    if late < _MIN_LATE_SHARE * len(labels) or expected < _MIN_EXPECTED_LATE_FRAUDS:
         return []
     return [
-        f"the last {late:,} rows ({late / len(labels):.0%}) hold no fraud, where the earlier rate"
-        f" would give {expected:,.0f}, so their labels may not have come in yet"
+        f"the last {late:,} rows ({late / len(labels):.0%}) hold no fraud, although the earlier"
+        f" fraud rate predicts {expected:,.0f}, so their labels may not have arrived yet"
     ]
 
 
 def class_weights(table: Table) -> tuple[float, float]:
-    """What a legitimate row and a fraud count for, so that the table has the task's base rate."""
-    rate, own = table.task.base_rate, float(table.labels[table.labels >= 0].mean())
-    return (1.0, 1.0) if rate is None else ((1 - rate) / (1 - own), rate / own)
+    """Return the weights of a legitimate row and of a fraud that give the task's base rate."""
+    base_rate = table.task.base_rate
+    if base_rate is None:
+        return 1.0, 1.0
+    observed_rate = float(table.labels[table.labels >= 0].mean())
+    return (1 - base_rate) / (1 - observed_rate), base_rate / observed_rate
 
 
-def evenly_spaced(labels: Labels, most: int) -> Positions:
-    """Up to so many rows of each class, the legitimate ones first."""
+def evenly_spaced(labels: Labels, max_per_class: int) -> Positions:
+    """Return the positions of an evenly spaced sample of each class, legitimate rows first."""
     classes = (np.flatnonzero(labels == label) for label in (0, 1))
-    return np.concatenate([own[:: len(own) // most + 1] for own in classes])
+    return np.concatenate([rows[:: len(rows) // max_per_class + 1] for rows in classes])
 
 
 def periods_of(times: NDArray[np.float64], count: int) -> NDArray[np.intp]:
-    """At most `count` runs of about equally many rows, from 0. Equal times share a period."""
-    moments, _ = pd.factorize(times, sort=True)
-    sizes = np.bincount(moments)
-    middles = (sizes.cumsum() - sizes / 2) / len(times)
-    return np.asarray(pd.factorize((middles * count).astype(int), sort=True)[0][moments])
+    """Assign rows to at most `count` periods of about equal size, numbered from 0.
+
+    Rows with equal times share a period.
+    """
+    time_ranks, _ = pd.factorize(times, sort=True)
+    sizes = np.bincount(time_ranks)
+    midpoints = (sizes.cumsum() - sizes / 2) / len(times)
+    return np.asarray(pd.factorize((midpoints * count).astype(int), sort=True)[0][time_ranks])

@@ -1,4 +1,4 @@
-"""A task's data in memory: features apart from labels, and what the splits need."""
+"""Load a task's table: its features, its labels, and what a split needs to know of each row."""
 
 import hashlib
 import zlib
@@ -16,35 +16,37 @@ from harness.data.entities import past_columns, past_names
 from harness.data.groups import (
     Groups,
     account_columns,
-    by_account,
-    copies,
-    joint_groups,
+    group_by_account,
+    group_duplicates,
     label_agreement,
-    label_sharing,
-    linked,
-    linked_unless_huge,
+    label_sharing_columns,
+    merge_groups,
+    merge_groups_unless_huge,
+    merge_or_choose_groups,
 )
 from harness.data.history import Accounts, History
-from harness.data.roles import described, is_index_name, settle
+from harness.data.raw_table import RawTable
+from harness.data.roles import describe_roles, infer_roles, is_index_name
 from harness.data.sources import read_source
 from harness.data.task import Column, Task
-from harness.data.words import Words
+from harness.data.words import FactorizedColumn
 from harness.errors import InputError
 
-Rows = pd.DataFrame  # features only, never the label; the index holds the row ids
+Rows = pd.DataFrame  # It holds features and never the label. Its index holds the row ids.
 Labels = NDArray[np.int8]
 Matrix = NDArray[np.float32]
 RowIds = NDArray[np.int64]
-Positions = NDArray[np.intp]  # positions among some rows
+Positions = NDArray[np.intp]  # These count within some set of rows, unlike row ids.
 
-_SPREADSHEET_DAYS = (29_221, 58_441)  # 1980 to 2060
+_SPREADSHEET_DAYS = (29_221, 58_441)  # Spreadsheets store 1980 to 2060 as these day counts.
 
 
 class Events:
-    """When each row took place, between which accounts and for how much. Read when asked for."""
+    """The time, the accounts and the amount of each row. Each is parsed on first use."""
 
     def __init__(self, reader: ColumnReader) -> None:
-        self.reader, self._task = reader, reader.task
+        self.reader = reader
+        self._task = reader.task
 
     @cached_property
     def times(self) -> NDArray[np.float64] | None:
@@ -64,58 +66,63 @@ class Events:
 
 @dataclass(frozen=True)
 class Table:
-    """A row's id is its 0-based position among the source's data rows."""
+    """A task's parsed data. A row's id is its 0-based position among the source's data rows."""
 
-    task: Task  # with the accounts and the amount that were found
-    columns: dict[str, Column]  # how each feature was read, apart from the accounts' past
+    task: Task  # It includes the inferred accounts and amount column.
+    columns: dict[str, Column]  # They say how each feature was read, except history features.
     features: Rows
-    scores: Rows  # of other systems
-    labels: Labels  # -1 for a row that is set aside
-    units: NDArray[np.float64]  # a time, or a group's number: equal ones stay on one side
+    scores: Rows  # These are other systems' scores, which are never features.
+    labels: Labels  # A row that is left out has -1.
+    units: NDArray[np.float64]  # Rows with the same unit, a time or a group, are never split up.
     notes: list[str]
     events: Events
-    account_columns: list[str]  # whose rows may depend on each other
-    identifiers: list[str]  # columns that name each row, other than by its place in the file
+    account_columns: list[str]  # Rows that share one of these accounts may not be independent.
+    identifiers: list[str]  # These columns identify each row, and are not just row numbers.
 
     def times(self) -> NDArray[np.float64]:
-        """Every labelled row has one."""
-        return _known_times(self.events, self.labels)
+        """Return each row's time in seconds. It is an error if a labelled row has none."""
+        return _require_times(self.events, self.labels)
 
     def history(self) -> History:
         return History(self.features, self.events.times, self.events.accounts)
 
     def amounts(self) -> pd.Series:
-        """By row id. A refund counts by its size, and a missing amount as nothing."""
+        """Return the absolute amounts by row id, with 0 for a missing amount."""
         if self.events.amounts is None:
-            raise InputError("This needs the money moved. Name its column with --amount.")
+            raise InputError("This needs each transaction's amount. Name its column with --amount.")
         return pd.Series(self.events.amounts).abs().fillna(0)
 
     def dependent_groups(self, rows: RowIds) -> Groups:
-        """Which of these rows an interval must not count as independent, numbered from 0.
+        """Group the rows that a confidence interval must not treat as independent.
 
-        They are copies, the split's groups, and the rows of one account. Of several account
-        columns, the one whose rows agree most on their label counts.
+        A group joins duplicate rows, a group of the split, or the rows of one account. Of several
+        account columns, the one whose rows agree most on their label is used. Groups are numbered
+        from 0.
         """
         labels = self.labels[rows]
         if self.task.split.kind == "time":
-            groups = copies(self.features[list(self.columns)].join(self.scores).iloc[rows], labels)
+            compared = self.features[list(self.columns)].join(self.scores).iloc[rows]
+            groups = group_duplicates(compared, labels)
         else:
             groups = self.units[rows].astype(np.int64)
         if self.task.split.kind != "group" and self.account_columns:
             frame = self.events.reader.frame
-            accounts = (Words.of(frame[key].iloc[rows]).codes for key in self.account_columns)
-            closest = max(map(by_account, accounts), key=partial(label_agreement, labels=labels))
-            groups = joint_groups(closest, groups, labels)
+            groupings = (
+                group_by_account(FactorizedColumn.of(frame[key].iloc[rows]).codes)
+                for key in self.account_columns
+            )
+            accounts = max(groupings, key=partial(label_agreement, labels=labels))
+            groups = merge_or_choose_groups(accounts, groups, labels)
         return pd.factorize(groups)[0]
 
     def with_personal(self, columns: list[str]) -> "Table":
-        """With those of these columns that it has marked as personal too."""
-        more = [key for key in columns if key in self.features and key not in self.task.personal]
-        task = self.task.model_copy(update={"personal": self.task.personal + more})
+        """Return a copy in which these columns, if they are features, are personal too."""
+        added = [key for key in columns if key in self.features and key not in self.task.personal]
+        task = self.task.model_copy(update={"personal": self.task.personal + added})
         return replace(self, task=task)
 
     def spelled_out(self) -> Task:
-        """The task with nothing left to find out."""
+        """Return the task with every inferred column role written out."""
         changes = {"columns": self.columns, "other_columns": "drop"}
         return self.task.model_copy(update=changes | {"history": self.task.keeps_history})
 
@@ -123,19 +130,19 @@ class Table:
         digest = hashlib.sha256(self.labels.tobytes())
         for key, values in self.features.items():
             digest.update(repr((key, values.dtype.name)).encode())
-            for content in _contents(values):
+            for content in _raw_bytes(values):
                 digest.update(content)
         return digest.hexdigest()
 
     def checksums(self) -> dict[str, int]:
-        """Of each feature, to tell which ones two runs have in common."""
+        """Return a checksum of each feature, to tell which features two runs have in common."""
         return {
-            str(key): sum(map(zlib.crc32, _contents(values)))
+            str(key): sum(map(zlib.crc32, _raw_bytes(values)))
             for key, values in self.features.items()
         }
 
 
-def _contents(values: pd.Series) -> Iterator[bytes | memoryview]:
+def _raw_bytes(values: pd.Series) -> Iterator[bytes | memoryview]:
     if isinstance(values.dtype, pd.CategoricalDtype):
         yield repr(values.cat.categories.tolist()).encode()
         values = values.cat.codes
@@ -143,124 +150,152 @@ def _contents(values: pd.Series) -> Iterator[bytes | memoryview]:
 
 
 def load_table(task: Task, data: Path | pd.DataFrame | None = None) -> Table:
-    sheet = read_source(task, data)
-    reader = ColumnReader(sheet, task)
-    _check_names(reader)
-    labels, notes = reader.labels(), list(sheet.notes)
+    """Read and parse a task's table. `data` takes the place of the task's source."""
+    raw_table = read_source(task, data)
+    reader = ColumnReader(raw_table, task)
+    _check_column_names(raw_table, task)
+    notes = list(raw_table.notes)
+    labels = reader.labels()
     if unlabelled := int((labels < 0).sum()):
-        notes.append(f"{unlabelled:,} rows of {sheet.place} have no label and are set aside.")
-    columns, left_out = settle(reader)
-    task, events = reader.task, Events(reader)
-    if unknown := [key for key in task.drop if key not in (*task.columns, *past_names(task))]:
-        sheet.require(unknown, "Check --drop.")
-    _check_time_unit(events)
+        notes.append(f"{raw_table.name} has {_rows_left_out(unlabelled, 'a label')}.")
+
+    columns, left_out = infer_roles(reader)
+    task = reader.task
+    events = Events(reader)
+    dropped_inputs = [key for key in task.drop if key not in (*task.columns, *past_names(task))]
+    raw_table.require(dropped_inputs, "Check --drop.")
+    _check_time_unit(raw_table, reader)
+
     features = read_features(reader, columns)
     if past_names(task) and events.times is not None:
-        past = past_columns(task, events.times, events.accounts.T, events.amounts)
-        features = features.assign(**past)
+        from_history = past_columns(task, events.times, events.accounts.T, events.amounts)
+        features = features.assign(**from_history)
     if features.empty:
-        raise InputError(f"{sheet.place} has no column left to use as a feature.")
+        raise InputError(f"{raw_table.name} has no column left to use as a feature.")
     if task.skip_bad_times and events.times is not None:
-        if bad := int(((untimed := np.isnan(events.times)) & (labels >= 0)).sum()):
-            notes.append(f"{bad:,} rows have no usable time and are set aside.")
-        labels[untimed] = -1
-    scores, accounts = read_scores(reader), account_columns(reader)
+        lacks_time = np.isnan(events.times)
+        if skipped := int((lacks_time & (labels >= 0)).sum()):
+            notes.append(f"{raw_table.name} has {_rows_left_out(skipped, 'a valid time')}.")
+        labels[lacks_time] = -1
+    scores = read_scores(reader)
+    accounts = account_columns(reader)
     notes += reader.notes
     if task.other_columns == "keep":
-        notes += described(task, features, left_out)
-    if sharing := _sharing_accounts(reader, accounts, labels):
-        split = task.split.model_copy(update={"kind": "group", "by": sharing})
+        notes += describe_roles(task, features, left_out)
+
+    if group_columns := _default_group_columns(reader, accounts, labels):
+        split = task.split.model_copy(update={"kind": "group", "by": group_columns})
         task = reader.task = task.model_copy(update={"split": split})
         notes.append(
-            f"The rows of one {' or '.join(sharing)} share their label, so each account stays on"
-            " one side of the split, and the figures are for new accounts. For accounts that a"
-            " model has seen before, use --split stratified."
+            f"Rows with the same {' or '.join(group_columns)} tend to have the same label, so each"
+            " account is kept on one side of the split, and the results measure performance on new"
+            " accounts. To measure it on accounts seen in training, use --split stratified."
         )
-    units = _units(events, features[list(columns)].join(scores), labels)
-    notes += [note for note in reader.notes if note not in notes]  # on the groups
+    units = _split_units(events, features[list(columns)].join(scores), labels)
+    notes += [note for note in reader.notes if note not in notes]  # Grouping may have added some.
+
     identifiers = [key for key in left_out if not is_index_name(key)]
-    needed = sheet.frame.columns.isin([task.time, task.amount, *accounts])
-    reader.keep_only(replace(sheet, frame=sheet.frame.loc[:, needed]))
+    still_needed = raw_table.frame.columns.isin([task.time, task.amount, *accounts])
+    reader.keep_only(replace(raw_table, frame=raw_table.frame.loc[:, still_needed]))
     return Table(
         task, columns, features, scores, labels, units, notes, events, accounts, identifiers
     )
 
 
+def _rows_left_out(count: int, lacking: str) -> str:
+    if count == 1:
+        return f"1 row without {lacking}, which is left out"
+    return f"{count:,} rows without {lacking}, which are left out"
+
+
 def read_features(reader: ColumnReader, columns: dict[str, Column]) -> Rows:
-    found = {key: reader.feature(key, column) for key, column in columns.items()}
-    return pd.DataFrame(found, reader.frame.index, copy=False)
+    features = {key: reader.feature(key, column) for key, column in columns.items()}
+    return pd.DataFrame(features, reader.frame.index, copy=False)
 
 
 def read_scores(reader: ColumnReader) -> Rows:
+    """Read the columns that hold other systems' scores."""
     return pd.DataFrame({key: reader.scores(key) for key in reader.task.scores}, reader.frame.index)
 
 
-def _check_names(reader: ColumnReader) -> None:
-    task, sheet = reader.task, reader.sheet
-    sheet.require([task.label], "Name it with --label.")
-    named = [
+def _check_column_names(raw_table: RawTable, task: Task) -> None:
+    raw_table.require([task.label], "Name it with --label.")
+    role_columns = [
         key for key in (task.time, task.amount, *task.accounts) if key and key not in task.drop
     ]
-    sheet.require(named, "Check --time, --amount and --entity, or the task's columns.")
-    sheet.require(task.scores, "Check -m column:NAME.")
-    sheet.require(task.text, "Check --text.")
-    sheet.require([key for key in task.personal if key not in task.columns], "Check --personal.")
+    raw_table.require(role_columns, "Check --time, --amount and --entity, or the task's columns.")
+    raw_table.require(task.scores, "Check -m column:NAME.")
+    raw_table.require(task.text, "Check --text.")
+    unlisted_personal = [key for key in task.personal if key not in task.columns]
+    raw_table.require(unlisted_personal, "Check --personal.")
     for key, column in task.columns.items():
         if key not in task.drop:
-            sheet.require(column.inputs(key), f"Leave it out with --drop {key}.")
+            raw_table.require(column.inputs(key), f"Leave it out with --drop {key}.")
 
 
-def _check_time_unit(events: Events) -> None:
-    task, sheet = events.reader.task, events.reader.sheet
+def _check_time_unit(raw_table: RawTable, reader: ColumnReader) -> None:
+    """Ask for the unit of a numeric time column that could hold a spreadsheet's dates."""
+    task = reader.task
     if not task.time or task.other_columns == "drop" or "time_unit" in task.model_fields_set:
         return
-    if task.time in sheet.frame and events.reader.format_of(task.time) == "number":
-        times = events.reader.numbers(task.time).dropna()
+    if task.time in raw_table.frame and reader.infer_format(task.time) == "number":
+        times = reader.numbers(task.time).dropna()
         if len(times) and times.between(*_SPREADSHEET_DAYS).all():
             raise InputError(
-                f"{sheet.where(task.time, times.index[0])}: {times.iloc[0]:g} can be seconds, or a"
-                " date as a spreadsheet counts days. Say --time-unit days or --time-unit seconds."
+                f"{raw_table.locate(task.time, times.index[0])}: {times.iloc[0]:g} could be"
+                " seconds, or a spreadsheet date, which counts days. Use --time-unit days or"
+                " --time-unit seconds."
             )
 
 
-def _sharing_accounts(reader: ColumnReader, accounts: list[str], labels: Labels) -> list[str]:
-    """The columns that make the groups, unless the task or the user chose a kind of split."""
+def _default_group_columns(reader: ColumnReader, accounts: list[str], labels: Labels) -> list[str]:
+    """Choose account columns for a group split, unless the task or the user chose a split."""
     if "kind" in reader.task.split.model_fields_set:
         return []
-    return label_sharing({key: by_account(reader.words(key).codes) for key in accounts}, labels)
+    groupings = {key: group_by_account(reader.factorize(key).codes) for key in accounts}
+    return label_sharing_columns(groupings, labels)
 
 
-def _units(events: Events, features: Rows, labels: Labels) -> NDArray[np.float64]:
+def _split_units(events: Events, features: Rows, labels: Labels) -> NDArray[np.float64]:
+    """Give each row its time or its group. A split keeps rows with the same one together."""
     reader = events.reader
     task = reader.task
     if task.split.kind == "time":
-        return _known_times(events, labels)
-    units = copies(features, labels)
+        return _require_times(events, labels)
+    units = group_duplicates(features, labels)
     if task.time and events.times is not None:
-        # Rows that are equal by chance are still copies if their time and accounts are equal too.
-        whole = pd.DataFrame(events.accounts).assign(time=events.times)
-        units = linked(units, copies(pd.concat([features, whole], axis=1), labels))
+        # Rows that could be equal by chance are duplicates if their time and accounts match too.
+        event_columns = pd.DataFrame(events.accounts).assign(time=events.times)
+        all_columns = pd.concat([features, event_columns], axis=1)
+        units = merge_groups(units, group_duplicates(all_columns, labels))
     if task.split.kind == "group":
-        if not (keys := task.split.by or task.accounts[:1]):
+        keys = task.split.by or task.accounts[:1]
+        if not keys:
             raise InputError("A split by group needs an account column. Name it with --entity.")
         reader.sheet.require(keys, "Name it with --entity.")
-        accounts = reduce(linked, (by_account(reader.words(key).codes) for key in keys))
-        both = linked_unless_huge(accounts, units)
-        if both is None:
-            note = "Equal rows link most accounts, so the split keeps only the accounts together."
+        groupings = (group_by_account(reader.factorize(key).codes) for key in keys)
+        accounts = reduce(merge_groups, groupings)
+        merged = merge_groups_unless_huge(accounts, units)
+        if merged is None:
+            note = (
+                "Duplicate rows link most accounts to each other, so the split keeps each account"
+                " on one side but may separate duplicates."
+            )
             reader.notes[note] = None
-        units = accounts if both is None else both
+        units = accounts if merged is None else merged
     return units.astype(np.float64)
 
 
-def _known_times(events: Events, labels: Labels) -> NDArray[np.float64]:
-    task, seconds = events.reader.task, events.times
+def _require_times(events: Events, labels: Labels) -> NDArray[np.float64]:
+    seconds = events.times
     if seconds is None:
-        raise InputError("This needs the rows' order in time. Name its column with --time.")
-    if (missing := np.flatnonzero(np.isnan(seconds) & (labels >= 0))).size:
+        raise InputError("This needs each row's time. Name its column with --time.")
+    missing = np.flatnonzero(np.isnan(seconds) & (labels >= 0))
+    if missing.size:
+        reader = events.reader
+        location = reader.sheet.locate(str(reader.task.time), missing[0])
         raise InputError(
-            f"{events.reader.sheet.where(str(task.time), missing[0])}: the time is missing or"
-            f" impossible ({missing.size:,} such rows). Correct it, or set those rows aside with"
-            " --skip-bad-times."
+            f"{location}: the time is missing or impossible ({missing.size:,} such rows). Correct"
+            " it, or leave those rows out with --skip-bad-times."
         )
     return seconds

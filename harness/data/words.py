@@ -1,4 +1,4 @@
-"""A column of text as its distinct words, so that each is cleaned and parsed once."""
+"""Factorize a column into its distinct values, so that each is cleaned and parsed only once."""
 
 import unicodedata
 from functools import partial
@@ -9,46 +9,56 @@ import pandas as pd
 from numpy.typing import NDArray
 from pandas.api import types
 
-WORDS_TO_JUDGE = 2000
+MAX_SAMPLED_VALUES = 2000
 _MISSING = ["", "NA", "N/A", "n/a", "#N/A", "#NA", "NaN", "nan", "NULL", "null"]
 
 
-class Words(NamedTuple):
-    """Without stray spaces. A missing cell has the code -1."""
+class FactorizedColumn(NamedTuple):
+    """A column as its distinct values, stripped of spaces, and each row's index into them.
+
+    A missing value has the code -1.
+    """
 
     codes: NDArray[np.intp]
-    words: pd.Series
+    uniques: pd.Series
 
     @classmethod
-    def of(cls, values: pd.Series) -> "Words":
-        codes, found = pd.factorize(values.astype("str") if values.dtype == object else values)
-        words = stored = pd.Series(found).astype("str")
-        if types.is_float_dtype(values):  # whole numbers become floats when one is missing
-            words = words.str.removesuffix(".0")
-        words = words.str.strip()
-        if (accented := ~words.str.isascii()).any():  # macOS writes an accent as a second character
-            words = words.mask(accented, words[accented].map(partial(unicodedata.normalize, "NFC")))
-        if (words := words.where(~words.isin(_MISSING))).equals(stored):
-            return cls(codes, words)
-        recoded, found = pd.factorize(words)
-        return cls(np.append(recoded, -1)[codes], pd.Series(found, dtype="str"))
+    def of(cls, values: pd.Series) -> "FactorizedColumn":
+        codes, distinct = pd.factorize(values.astype("str") if values.dtype == object else values)
+        original = pd.Series(distinct).astype("str")
+        cleaned = original
+        if types.is_float_dtype(values):  # Integers become floats when a value is missing.
+            cleaned = cleaned.str.removesuffix(".0")
+        cleaned = cleaned.str.strip()
+        non_ascii = ~cleaned.str.isascii()
+        if non_ascii.any():  # macOS writes an accent as a separate character.
+            composed = cleaned[non_ascii].map(partial(unicodedata.normalize, "NFC"))
+            cleaned = cleaned.mask(non_ascii, composed)
+        cleaned = cleaned.where(~cleaned.isin(_MISSING))
+        if cleaned.equals(original):
+            return cls(codes, cleaned)
+        # Cleaning can make two values equal, so they are factorized again.
+        new_codes, distinct = pd.factorize(cleaned)
+        return cls(np.append(new_codes, -1)[codes], pd.Series(distinct, dtype="str"))
 
     def sample(self) -> pd.Series:
-        return self.words[:: len(self.words) // WORDS_TO_JUDGE + 1]
+        """Return an evenly spaced sample of the distinct values."""
+        return self.uniques[:: len(self.uniques) // MAX_SAMPLED_VALUES + 1]
 
-    def spread(self, by_word: Any, missing: Any) -> Any:
-        return np.append(np.asarray(by_word), missing)[self.codes]
+    def to_rows(self, per_value: Any, missing: Any) -> Any:
+        """Expand one result per distinct value into one per row, with `missing` for empty cells."""
+        return np.append(np.asarray(per_value), missing)[self.codes]
 
-    def categorical(self) -> Any:
-        recoded, names = pd.factorize(self.words, sort=True)
-        return pd.Categorical.from_codes(self.spread(recoded, -1), names)
+    def to_categorical(self) -> Any:
+        sorted_codes, names = pd.factorize(self.uniques, sort=True)
+        return pd.Categorical.from_codes(self.to_rows(sorted_codes, -1), names)
 
 
 def categories(values: pd.Series) -> pd.Series:
-    """Text without stray spaces, as sorted categories. An empty cell is missing."""
-    return pd.Series(Words.of(values).categorical(), values.index, name=values.name)
+    """Convert text to sorted categories, stripped of spaces. An empty cell is a missing value."""
+    return pd.Series(FactorizedColumn.of(values).to_categorical(), values.index, name=values.name)
 
 
-def bare_numbers(words: pd.Series) -> pd.Series:
-    """007 and 7.0 as 7, which is what a reader that takes them for numbers makes of both."""
-    return words.str.replace(r"^0*(\d+?)(?:\.0+)?$", r"\1", regex=True)
+def normalize_integers(texts: pd.Series) -> pd.Series:
+    """Rewrite "007" and "7.0" as "7", which is how both would come out of a numeric column."""
+    return texts.str.replace(r"^0*(\d+?)(?:\.0+)?$", r"\1", regex=True)
