@@ -5,9 +5,9 @@ import time
 from pathlib import Path
 
 import numpy as np
-from harness.running.experiment import make_request
 
 from benchmarks.measuring import print_header, print_row
+from harness.config.experiment import Experiment, parse_experiment
 from harness.config.studies import BanditSettings
 from harness.studies.bandit.experiment import segment, tabulate, with_rewards
 from harness.studies.bandit.policies import play
@@ -57,7 +57,9 @@ def main():
     parser.add_argument("--rounds", type=int, default=100_000)
     arguments = parser.parse_args()
     options = {"data": arguments.samples / "sparkov_all_frauds.csv", "base_rate": 0.00386}
-    rows = with_rewards(segment(make_request("sparkov", options), BanditSettings())[1])
+    rows = with_rewards(
+        segment(parse_experiment(Experiment, "sparkov", options), BanditSettings())[1]
+    )
     arms, scale = tabulate(rows.assign(period=0)), rows["reward"].max()
     print_header("policy", "seconds, ours / NumPy", "ratio", "regret, ours / NumPy")
     for policy in ("ucb1", "thompson"):

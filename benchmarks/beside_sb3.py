@@ -9,18 +9,15 @@ from pathlib import Path
 
 import pandas as pd
 
+from benchmarks.cases import single_job
 from benchmarks.measuring import print_header, print_row
 from harness.methods.registry import LEARNERS
-from harness.running.dataset import Dataset
-from harness.running.experiment import make_request
-from harness.running.grid import only_cell
-from harness.running.job import through_views
 
 
-def curves(name, job, **settings):
+def curves(name, train, context, **settings):
     agent = LEARNERS[name](LEARNERS[name].Settings(**settings))
     agent.start()
-    agent.fit(*job.train, job.context)
+    agent.fit(*train, context)
     return pd.DataFrame(agent.curves)
 
 
@@ -33,21 +30,25 @@ def main():
     arguments = parser.parse_args()
     options = {"data": arguments.samples / "paysim_all_frauds.csv", "split": "stratified"}
     options |= {"base_rate": 0.25, "shots": "all", "test_rows": 2, "out": arguments.out}
-    request = make_request("paysim", options)
     print_header(
         *("inputs", "agent", "steps/s, ours / stock", "ratio", "stock's reward", "ours"),
         *("seconds to stock's reward, ours / stock", "ratio"),
     )
     for view in arguments.views:
-        job = through_views(Dataset(request).job(only_cell(request, f"dqn:{view}", 0)))
+        _, job = single_job("paysim", method=f"dqn:{view}", **options)
+        train = job.pipeline.fit_views(job.data, job.context)
+        validation = job.pipeline.preprocessor.transform_labelled(
+            job.context.validation, job.context
+        )
+        context = job.context.with_validation(validation)
         for name in ("dqn", "a2c", "ppo"):
-            ours = curves(name, job)
-            stock = curves(name, job, preset="paper", steps=arguments.steps).iloc[-1]
+            ours = curves(name, train, context)
+            stock = curves(name, train, context, preset="paper", steps=arguments.steps).iloc[-1]
             speeds = [end["step"] / end["seconds"] for end in (ours.iloc[-1], stock)]
             level = ours["validation_reward"] >= stock["validation_reward"]
             reached = ours["seconds"][level].min()  # NaN if it never gets there
             print_row(
-                *(job.train.rows.shape[1], name, f"{speeds[0]:,.0f} / {speeds[1]:,.0f}"),
+                *(train.rows.shape[1], name, f"{speeds[0]:,.0f} / {speeds[1]:,.0f}"),
                 *(f"{speeds[0] / speeds[1]:.0f}", f"{stock['validation_reward']:.3f}"),
                 f"{ours['validation_reward'].max():.3f}",
                 *(f"{reached:.2f} / {stock['seconds']:.0f}", f"{stock['seconds'] / reached:.0f}"),

@@ -16,11 +16,8 @@ from transformers import (
     set_seed,
 )
 
+from benchmarks.cases import single_job
 from benchmarks.measuring import print_header, print_row
-from harness.methods.text.view import gathered
-from harness.running.dataset import Dataset
-from harness.running.experiment import make_request
-from harness.running.grid import only_cell
 
 
 def ours(arguments, layers, out):
@@ -29,26 +26,25 @@ def ours(arguments, layers, out):
     options |= {"shots": arguments.train, "test_rows": arguments.test, "out": out}
     options |= {"template": arguments.template}
     options["set"] = {"encoder.epochs": 1, "encoder.tuned_layers": layers}
-    bench = Dataset(request := make_request("paysim", options))
-    job = bench.job(only_cell(request, "encoder", 0))
-    clock = bench.cache.cost.seconds
+    dataset, job = single_job("paysim", method="encoder", **options)
+    clock = job.context.cache.cost.seconds
     began = clock()
-    job.learner.fit(*job.train, job.context)
+    pipeline = job.fit()
     tuned = clock()
-    scores = gathered(job.test, job.learner.apply(job.test, job.context))[0]
-    return (tuned - began, clock() - tuned, scores), job, bench.table.labels[job.test.index]
+    scores = pipeline.score(job.test)
+    return (tuned - began, clock() - tuned, scores), job, dataset.table.labels[job.test.index]
 
 
 def trainer(job, out, *, paper):
-    name = job.learner.settings.model
+    name = job.pipeline.model.learner.settings.model
     set_seed(0)
     tokenizer = AutoTokenizer.from_pretrained(name)
     padding = {"padding": "max_length", "max_length": 128} if paper else {}
     train, test = (
-        [dict(tokenizer(text, **padding)) for text in job.learner.texts(rows)]
-        for rows in (job.train.rows, job.test)
+        [dict(tokenizer(text, **padding)) for text in job.pipeline.model.learner.texts(rows)]
+        for rows in (job.data.train.rows, job.test)
     )
-    train = [row | {"label": int(y)} for row, y in zip(train, job.train.labels, strict=True)]
+    train = [row | {"label": int(y)} for row, y in zip(train, job.data.train.labels, strict=True)]
     settings = TrainingArguments(
         out,
         per_device_train_batch_size=16,
@@ -56,7 +52,7 @@ def trainer(job, out, *, paper):
         num_train_epochs=1,
         learning_rate=5e-5,
         bf16=not paper,
-        use_cpu=job.learner.engine.where == "cpu",
+        use_cpu=job.pipeline.model.learner.engine.where == "cpu",
         save_strategy="no",
         report_to="none",
         disable_tqdm=True,

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 import torch
 
-from benchmarks.cases import fitted, make_parser
+from benchmarks.cases import make_parser, prompted_llm
 from benchmarks.measuring import print_header, print_row
 from benchmarks.timing import needed_flops, peak_flops, timed
 from harness.engines.backends import best_device
@@ -36,16 +36,18 @@ def main():
     model, device = resolve_model(arguments.model), best_device()
     ours = LocalEngine(partial(load_weights, model, arguments.dtype, device))
     with closing(VllmEngine(model, arguments.dtype, arguments.vllm)) as vllm:
-        _, job = fitted(arguments, "sparkov", "json", 2)  # no timed case begins like this one
+        _, job, llm = prompted_llm(
+            arguments, "sparkov", "json", 2
+        )  # no timed case begins like this one
         for engine in (ours, vllm):
-            timed(engine, job.learner.prompts(job.test[:32], 0))
+            timed(engine, llm.prompts(job.test[:32], 0))
         peak = peak_flops(getattr(torch, arguments.dtype), device)
         print(f"{ours.description}; vLLM with {arguments.vllm}; peak {peak / 1e9:.0f} GFLOP/s\n")
         print_header("data", "template", "shots", "ours", "vLLM", "ratio", "of peak", "correlation")
         ratios = []
         for case in (CASES[number] for number in arguments.cases):
-            _, job = fitted(arguments, *case)
-            prompts = job.learner.prompts(job.test, 0)
+            _, job, llm = prompted_llm(arguments, *case)
+            prompts = llm.prompts(job.test, 0)
             (scores, seconds), (peer_scores, peer_seconds) = (
                 timed(e, prompts) for e in (ours, vllm)
             )

@@ -1,13 +1,26 @@
-"""The prompts of a cell, made as a run makes them."""
+"""Single cells, set up as a run sets them up."""
 
 import argparse
 from pathlib import Path
 
+from harness.config.commands import SingleFitOptions
+from harness.config.experiment import Experiment, parse_experiment
 from harness.running.dataset import Dataset
-from harness.running.experiment import make_request
-from harness.running.grid import expand
+from harness.running.grid import only_cell
+from harness.running.job import make_job
 
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def load_dataset(task="simulated", **options):
+    return Dataset(parse_experiment(Experiment, task, options))
+
+
+def single_job(task="simulated", *, method, **options):
+    """Return the dataset, and the job of one method in its first fold."""
+    experiment = parse_experiment(SingleFitOptions, task, options)
+    dataset = Dataset(experiment)
+    return dataset, make_job(dataset, only_cell(experiment, method))
 
 
 def make_parser(description, rows, model=SMALL):
@@ -19,12 +32,10 @@ def make_parser(description, rows, model=SMALL):
     return parser
 
 
-def fitted(arguments, task, template, shots, seed=0, **options):
-    """The run's rows, and the LLM learner with its shots."""
+def prompted_llm(arguments, task, template, shots, seed=0, **options):
+    """Return the dataset, the job, and its LLM, which is ready to make prompts."""
     options |= {"data": arguments.samples / f"{task}_all_frauds.csv", "split": "stratified"}
-    options |= {"method": "llm", "template": template, "shots": shots, "seeds": seed + 1}
+    options |= {"template": template, "shots": shots, "seed": seed, "test_rows": arguments.rows}
     options |= {"model": arguments.model, "dtype": arguments.dtype, "backend": "transformers"}
-    bench = Dataset(make_request(task, options | {"test_rows": arguments.rows}))
-    job = bench.job(expand(bench.request)[seed])
-    job.learner.fit(*job.train, job.context)
-    return bench, job
+    dataset, job = single_job(task, method="llm", **options)
+    return dataset, job, next(job.prepare()).model

@@ -4,10 +4,8 @@ import argparse
 import tempfile
 
 import harness
+from benchmarks.cases import single_job
 from benchmarks.measuring import measured, print_header, print_row
-from harness.running.dataset import Dataset
-from harness.running.experiment import make_request
-from harness.running.grid import only_cell
 
 
 def main():
@@ -18,13 +16,12 @@ def main():
     with tempfile.TemporaryDirectory() as out:
         options = {"data": harness.simulate(arguments.rows), "shots": 16, "template": "values"}
         options |= {"columns": arguments.columns, "out": out}
-        bench = Dataset(request := make_request("simulated", options))
-        job = bench.job(only_cell(request, "lightgbm:encoder-embedding", 0))
-        job.views.fit(job.train, job.context)
+        dataset, job = single_job(method="lightgbm:encoder-embedding", **options)
+        job.pipeline.fit_views(job.data, job.context)
         print_header("rows", "result, MB", "peak less the result, MB", "seconds")
         for count in (1000, arguments.rows, arguments.rows):  # the last reads the store
-            rows = bench.table.features.iloc[:count]
-            result, seconds, peak = measured(lambda rows=rows: job.views.apply(rows, job.context))
+            rows = dataset.table.features.iloc[:count]
+            result, seconds, peak = measured(lambda rows=rows: job.pipeline.transform(rows))
             size = result.size * 4 / 1e6
             print_row(f"{count:,}", f"{size:.0f}", f"{peak - size:.0f}", f"{seconds:.1f}")
             del result

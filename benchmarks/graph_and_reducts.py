@@ -11,17 +11,18 @@ import time
 import numpy as np
 
 import harness
+from benchmarks.cases import load_dataset
 from harness.methods.features.rough_sets import DecisionTable, discretise
 from harness.methods.graph.links import Graph, LinkSettings, SimilaritySpace
-from harness.running.dataset import Dataset
-from harness.running.experiment import make_request
 
 
 def graph(rows=6_300_000):
-    bench = Dataset(make_request("simulated", {"data": harness.simulate(rows)}))
+    dataset = load_dataset(data=harness.simulate(rows))
     began, settings = time.perf_counter(), LinkSettings()
     built = Graph(
-        bench.folds[0].history, SimilaritySpace.of(bench.folds[0].unlabelled, settings), settings
+        dataset.folds[0].history,
+        SimilaritySpace.of(dataset.table.features.iloc[dataset.split.train.rows()], settings),
+        settings,
     )
     edges = [int((relation(np.arange(rows)) >= 0).sum()) for relation in built.relations]
     return began, f"{rows:,} nodes; edges in each relation: {edges}"

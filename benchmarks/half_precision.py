@@ -3,7 +3,7 @@
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from benchmarks.cases import fitted, make_parser
+from benchmarks.cases import make_parser, prompted_llm
 from benchmarks.measuring import print_header, print_row
 from benchmarks.timing import timed
 from harness.engines.backends import Engines
@@ -18,10 +18,10 @@ def main():
     for case in CASES:
         scores = []
         for arguments.dtype, loaded in engines.items():
-            bench, job = fitted(arguments, "paysim", *case)
-            prompts = job.learner.prompts(job.test, 0)
-            scores.append(timed(loaded.get(job.learner.engine), prompts)[0])
-        areas = (f"{roc_auc_score(bench.table.labels[job.test.index], s):.4f}" for s in scores)
+            dataset, job, llm = prompted_llm(arguments, "paysim", *case)
+            prompts = llm.prompts(job.test, 0)
+            scores.append(timed(loaded.get(llm.engine), prompts)[0])
+        areas = (f"{roc_auc_score(dataset.table.labels[job.test.index], s):.4f}" for s in scores)
         distinct = len(set(scores[1])) / len({prompt.tail for prompt in prompts})
         print_row(*case, *areas, f"{np.abs(scores[0] - scores[1]).mean():.3f}", f"{distinct:.0%}")
 

@@ -10,11 +10,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import harness
-from benchmarks.cases import SMALL
+from benchmarks.cases import SMALL, single_job
 from benchmarks.measuring import print_header, print_row
-from harness.running.dataset import Dataset
-from harness.running.experiment import make_request
-from harness.running.grid import only_cell
 
 VIEWS = ["raw", "llm-logits", "llm-embedding", "encoder-logits", "encoder-embedding"]
 
@@ -24,11 +21,10 @@ def training_auc(view, seed, *, leaky=False, **options):
     rows = harness.simulate(2000, seed=seed)
     rows["isFraud"] = np.random.default_rng([seed, 1]).integers(2, size=len(rows))
     with tempfile.TemporaryDirectory() as out:
-        request = make_request("simulated", options | {"data": rows, "out": out})
-        job = Dataset(request).job(only_cell(request, f"lightgbm:{view}", seed))
-        features, labels = job.views.fit(job.train, job.context)
+        _, job = single_job(method=f"lightgbm:{view}", data=rows, out=out, seed=seed, **options)
+        features, labels = job.pipeline.fit_views(job.data, job.context)
         if leaky:
-            features, labels = job.views.apply(job.train.rows, job.context), job.train.labels
+            features, labels = job.pipeline.transform(job.data.train.rows), job.data.train.labels
     model = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000))
     folds = StratifiedKFold(4, shuffle=True, random_state=seed)
     return cross_val_score(model, features.to_numpy(), labels, cv=folds, scoring="roc_auc").mean()
@@ -47,7 +43,7 @@ def main():
     for view, leaky, seeds in [*cases, ("llm-logits", True, 2), ("encoder-logits", True, 2)]:
         found = [training_auc(view, seed, leaky=leaky, **options) for seed in range(seeds)]
         error = np.std(found, ddof=1) / np.sqrt(seeds)
-        print_row(f"{view}{', leaky' * leaky}", f"{np.mean(found):.3f}", f"{error:.3f}")
+        print_row(f"{view}, leaky" if leaky else view, f"{np.mean(found):.3f}", f"{error:.3f}")
 
 
 if __name__ == "__main__":

@@ -3,11 +3,11 @@
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from benchmarks.cases import fitted, make_parser
+from benchmarks.cases import make_parser, prompted_llm
 from benchmarks.measuring import print_header, print_row
 from benchmarks.timing import timed
+from harness.config.choices import DEFAULT_LLM
 from harness.engines.backends import Engines
-from harness.methods.text.llm import DEFAULT_MODEL
 
 CHANGES = [
     {},
@@ -22,16 +22,16 @@ CHANGES = [
 
 
 def main():
-    arguments, engines = make_parser(__doc__, 96, DEFAULT_MODEL).parse_args(), Engines()
+    arguments, engines = make_parser(__doc__, 96, DEFAULT_LLM).parse_args(), Engines()
     print_header("change", "mean", "lowest")
     for change in CHANGES:
         areas = []
         for seed, template in enumerate(["markdown", "list"] * 2, start=10):
-            bench, job = fitted(arguments, "paysim", template, 16, seed, set=change)
-            rows = bench.split.validation.sample(arguments.rows).rows()
-            prompts = job.learner.prompts(bench.table.features.iloc[rows], 0)
-            scores, _ = timed(engines.get(job.learner.engine), prompts)
-            areas.append(roc_auc_score(bench.table.labels[rows], scores))
+            dataset, _, llm = prompted_llm(arguments, "paysim", template, 16, seed, set=change)
+            rows = dataset.split.validation.sample(arguments.rows).rows()
+            prompts = llm.prompts(dataset.table.features.iloc[rows], 0)
+            scores, _ = timed(engines.get(llm.engine), prompts)
+            areas.append(roc_auc_score(dataset.table.labels[rows], scores))
         name = "".join(f"`{key}={value}`" for key, value in change.items()) or "none"
         print_row(name, f"{np.mean(areas):.3f}", f"{min(areas):.3f}")
 

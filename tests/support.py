@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import harness
-from harness.running.dataset import Dataset
-from harness.running.experiment import make_request
+from harness.config.experiment import Experiment, parse_experiment
+from harness.running.plan import Plan
 
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GPT2 = "openai-community/gpt2"
@@ -32,8 +32,8 @@ def cli(*arguments, status=0, env=None):
     return done
 
 
-def bench(task="simulated", **options):
-    return Dataset(make_request(task, options))
+def experiment(task="simulated", **options):
+    return parse_experiment(Experiment, task, options)
 
 
 def scores(task="simulated", **options):
@@ -88,12 +88,10 @@ def only_used(options):
     """Tests share one set of small models, and a run refuses those that no method reads."""
     methods = str(options.get("method", "llm"))
     readers = {"model": "llm", "encoder": "encoder"}
-    return {key: own for key, own in options.items() if readers.get(key, "") in methods}
+    return {key: value for key, value in options.items() if readers.get(key, "") in methods}
 
 
 def planned_keys(task, **options):
     """Each cell's key, by its method, settings and shots."""
-    from harness.running.plan import Plan
-
-    entries = Plan(make_request(task, options)).entries
+    entries = Plan(experiment(task, **options)).records
     return {f"{cell.method} {cell.variant} {cell.shots}": cell.key for cell in entries}

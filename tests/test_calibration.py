@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
-from support import bench, scores
+from support import scores
 
 import harness
+from benchmarks.cases import load_dataset
 from harness.methods.platt import calibrate
 from harness.studies.stream.player import Player
 
@@ -102,7 +103,7 @@ def test_a_stream_reviews_the_highest_scores_after_every_refit(monkeypatch):
     slopes, priorities = [], Player.priorities
 
     def watched(player, *given):
-        slopes.append(player._fit.slope)
+        slopes.append(player.pipeline.record.slope)
         return priorities(player, *given)
 
     monkeypatch.setattr(Player, "priorities", watched)
@@ -121,4 +122,4 @@ def test_under_a_time_split_probabilities_are_at_the_latest_rate():
     assert chances.mean() == pytest.approx(0.08, rel=0.15)
     tested = scores(rows, shots="all", **options)
     assert tested["probability"].mean() == pytest.approx(0.08, rel=0.15)
-    assert bench(rows, base_rate=0.3, **options).record.base_rate == 0.3
+    assert load_dataset(rows, base_rate=0.3, **options).record.base_rate == 0.3

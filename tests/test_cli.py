@@ -49,7 +49,7 @@ def test_the_demo():
 
 
 def test_help_imports_nothing_heavy():
-    code = "import sys, harness.cli; print({'numpy', 'torch', 'pydantic'} & set(sys.modules))"
+    code = "import sys, harness.cli; print({'numpy', 'pandas', 'torch'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 
@@ -191,7 +191,7 @@ def test_a_failed_cell_gives_status_1_and_the_others_go_on(call, tiny):
         ("zero-shot simulated -t markdwn", "Did you mean 'markdown'"),
         ("zero-shot simulated --backend server", "--url"),
         ("zero-shot simulated --model .", "no config.json"),
-        (f"zero-shot simulated --model {SMALL} --engine batch_tokens=0", "not a possible value"),
+        (f"zero-shot simulated --model {SMALL} --engine batch_tokens=0", "not a valid value"),
         (f"zero-shot simulated --model {SMALL} --url http://me:secret@127.0.0.1", "no password"),
         ("table nowhere", "holds no run"),
     ],

@@ -10,7 +10,7 @@ from stand_ins import fake_vllm  # noqa: F401
 
 import harness
 from harness.engines.backends import choose_engine
-from harness.engines.options import public_options, recordable, redact_message
+from harness.engines.options import public_options, recordable_options, redact_message
 from harness.errors import CellError, InputError
 
 SECRET = "Zq7vLm29XcRt4Kp8"
@@ -58,8 +58,11 @@ def assert_no_secret(*texts):
 
 
 def test_only_options_known_to_be_harmless_are_recordable():
-    assert recordable(ORDINARY | NAMED_AS_CREDENTIALS | {"trust_remote_code": True}) == ORDINARY
-    assert recordable(DISGUISED) == {}
+    assert (
+        recordable_options(ORDINARY | NAMED_AS_CREDENTIALS | {"trust_remote_code": True})
+        == ORDINARY
+    )
+    assert recordable_options(DISGUISED) == {}
 
 
 def test_keys_ignore_credentials_and_follow_everything_else(tiny, vllm):

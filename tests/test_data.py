@@ -9,21 +9,22 @@ import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 from sklearn.tree import DecisionTreeClassifier
-from support import bench, cli, real_data, scores
+from support import cli, real_data, scores
 
 import harness
+from benchmarks.cases import load_dataset
 from harness import InputError
 from harness.data.task import load_task
 
 
 def test_paysim_features(frame):
-    features = bench("paysim", data=frame).table.features
+    features = load_dataset("paysim", data=frame).table.features
     assert not {"step", "nameOrig", "nameDest", "isFraud", "isFlaggedFraud"} & set(features)
     expected = np.where(
         frame["nameDest"].str[0] == "M", "customer to merchant", "customer to customer"
     )
     assert features["parties"].tolist() == expected.tolist()
-    assert set(bench("paysim-no-balances", data=frame).table.features) == {
+    assert set(load_dataset("paysim-no-balances", data=frame).table.features) == {
         "parties",
         "type",
         "amount",
@@ -32,7 +33,7 @@ def test_paysim_features(frame):
 
 @pytest.mark.parametrize(("task", "columns"), [("paysim", 7), ("creditcard", 30), ("sparkov", 7)])
 def test_built_in_tasks_read_their_real_files(task, columns):
-    dataset = bench(task, data=real_data(f"{task}_all_frauds.csv"))
+    dataset = load_dataset(task, data=real_data(f"{task}_all_frauds.csv"))
     assert dataset.table.features.shape[1] == columns
     assert dataset.record.class_weights == (1, 1)
     if task == "sparkov":
@@ -54,7 +55,7 @@ def test_ieee_cis_joins_two_files(tiny):
                 isFraud=np.arange(400) % 4 // 3, TransactionDT=86400 + np.arange(400)
             )
         part.to_csv(f"train_{name}.csv", index=False)
-    features = bench("ieee-cis", data=".").table.features
+    features = load_dataset("ieee-cis", data=".").table.features
     assert features["id_01"].notna().tolist() == [row % 4 == 0 for row in range(400)]
     assert not {"TransactionID", "TransactionDT"} & set(features)
     options = {"method": ["llm", "lightgbm"], "template": "list", "shots": 4, "columns": 5}
@@ -66,7 +67,7 @@ def test_ieee_cis_joins_two_files(tiny):
     )
     assert (row_scores.groupby("method")["score"].nunique()[["gcn", "gcn-dqn"]] == 80).all()
     with pytest.raises(InputError, match="folder that holds train_transaction"):
-        bench("ieee-cis", data="train_transaction.csv")
+        load_dataset("ieee-cis", data="train_transaction.csv")
 
 
 def save_csv(frame, name="saved.csv", **options):
@@ -99,7 +100,7 @@ def test_a_task_file_reads_yes_and_no_as_strings_and_finds_its_data(frame):
     Path("folder/own.yaml").write_text(
         "extends: paysim\nsource: {path: rows.csv}\nlabel_words: [no, yes]"
     )
-    dataset = bench("folder/own.yaml")
+    dataset = load_dataset("folder/own.yaml")
     assert (dataset.task.name, dataset.task.label_words) == ("own", ("no", "yes"))
     assert len(dataset.table.features) == len(frame)
 
@@ -123,12 +124,12 @@ def test_kaggle(status, frame, serve, monkeypatch, tmp_path):
     monkeypatch.setitem(kaggle_env._env_to_endpoint, kaggle_env.KaggleEnv.PROD, serve(Kaggle))
     monkeypatch.setenv("KAGGLEHUB_CACHE", str(tmp_path))
     if status == 200:
-        assert bench("paysim").record == bench("paysim", data=frame).record
+        assert load_dataset("paysim").record == load_dataset("paysim", data=frame).record
     else:
         with pytest.raises(InputError, match=r"kaggle.com/datasets/ealaxi/paysim1.*--data"):
-            bench("paysim")
+            load_dataset("paysim")
         with pytest.raises(InputError, match=r"ieee-fraud-detection/data \(join the competition"):
-            bench("ieee-cis")
+            load_dataset("ieee-cis")
 
 
 def test_hub_data_sets_load_through_datasets(frame, serve, tmp_path):

@@ -5,11 +5,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from harness.running.experiment import make_request
 from scipy import special, stats
-from support import bench, cli
+from support import cli, experiment
 
 import harness
+from benchmarks.cases import load_dataset
 from harness.config.studies import BanditSettings
 from harness.data.task import Rewards
 from harness.evaluation.catalogue import COSTS, METRICS, Measurer, Terms
@@ -70,15 +70,15 @@ def test_random_labels_are_at_chance_and_no_method_is_behind(table):
 @pytest.mark.parametrize("split", [None, "group"])
 def test_copies_stay_on_one_side_whatever_their_number_or_account(split):
     rows = copied_rows(0).assign(user=np.arange(400) % 380)
-    found = bench(rows, label="fraud", entity="user", split=split)
+    found = load_dataset(rows, label="fraud", entity="user", split=split)
     assert sides_of(found, rows, ["x0", "x1"]) == 1
 
 
 def test_copies_that_link_all_accounts_leave_a_group_split_to_the_accounts():
     rows = copied_rows(0).assign(user=np.arange(400) % 90)
-    found = bench(rows, label="fraud", entity="user", split="group")
+    found = load_dataset(rows, label="fraud", entity="user", split="group")
     assert sides_of(found, rows, "user") == 1
-    assert "Equal rows link most accounts" in "".join(found.describe())
+    assert "Duplicate rows link most accounts" in "".join(found.describe())
 
 
 @pytest.mark.parametrize("chance", [0.5, 1])
@@ -98,7 +98,7 @@ def test_rows_that_are_equal_by_chance_are_no_copies(shops, chance):
 )
 def test_accounts_that_share_their_label_stay_on_one_side(name, options):
     rows = label_for_each_account(0, name)
-    found = bench(rows, label="fraud", **options)
+    found = load_dataset(rows, label="fraud", **options)
     assert sides_of(found, rows, name) == 1
     assert "use --split stratified" in "".join(found.describe())
     known = harness.run(rows, split="stratified", **TREE | options)
@@ -109,19 +109,19 @@ def test_a_count_that_is_named_after_accounts_makes_no_groups():
     claims = np.arange(600) % 15
     rows = noise(np.random.default_rng(0), 600).assign(claims_by_customer=claims, fraud=claims > 11)
     rows["user"] = [{"level": n % 3} for n in range(600)]
-    assert bench(rows, label="fraud").record.split == "stratified"
+    assert load_dataset(rows, label="fraud").record.split == "stratified"
 
 
 def test_the_account_that_shares_the_label_makes_the_groups_and_a_task_file_keeps_it():
     rows = label_for_each_account(0)
     rows.insert(0, "shop_id", np.random.default_rng(1).integers(1000, 1080, len(rows)))
     rows.to_csv("paid.csv", index=False)
-    found = bench("paid.csv", label="fraud")
+    found = load_dataset("paid.csv", label="fraud")
     assert found.task.accounts[0] == "shop_id" and sides_of(found, rows, "customer_id") == 1
     cli("task", "new", "paid.csv", "--label", "fraud")
-    assert bench("paid").record.key == found.record.key
+    assert load_dataset("paid").record.key == found.record.key
     shuffled = rows.assign(fraud=np.random.default_rng(0).permutation(rows["fraud"]))
-    assert bench(shuffled, label="fraud").record.split == "stratified"
+    assert load_dataset(shuffled, label="fraud").record.split == "stratified"
 
 
 def test_by_time_an_accounts_rows_count_once_in_an_interval():
@@ -186,17 +186,19 @@ def test_a_row_number_with_gaps_is_left_out(name):
     random = np.random.default_rng(0)
     rows = noise(random, 300).assign(fraud=np.arange(300) > 220)
     rows[name] = np.sort(random.choice(3000, 300, replace=False))
-    assert name not in bench(rows, label="fraud").table.features
-    assert name not in bench(rows.sample(frac=1, random_state=0), label="fraud").table.features
+    assert name not in load_dataset(rows, label="fraud").table.features
+    assert (
+        name not in load_dataset(rows.sample(frac=1, random_state=0), label="fraud").table.features
+    )
 
 
 def test_a_rising_number_that_stays_a_feature_is_named_as_a_leak():
     random = np.random.default_rng(0)
     rows = noise(random, 400).assign(fraud=random.random(400) < np.linspace(0, 1, 400) ** 4)
     rows["stamp"] = np.sort(random.choice(10**9, 400, replace=False))
-    (leak,) = bench(rows, label="fraud").record.leaks
+    (leak,) = load_dataset(rows, label="fraud").record.leaks
     assert "follows the order of the rows" in leak and "--drop stamp)" in leak
-    assert not bench(rows.assign(fraud=np.arange(400) % 5 == 0), label="fraud").record.leaks
+    assert not load_dataset(rows.assign(fraud=np.arange(400) % 5 == 0), label="fraud").record.leaks
 
 
 @pytest.mark.parametrize(("empty", "share"), [(None, 1), (None, 0.4), (0, 0.6)])
@@ -205,14 +207,14 @@ def test_a_column_that_only_frauds_have_filled_is_named(empty, share):
     rows = noise(random, 600).assign(fraud=np.arange(600) % 5 == 0, fee=0.0)
     values = random.normal(size=600) if empty == 0 else [f"case {n} closed" for n in range(600)]
     rows["late"] = pd.Series(values).where(rows["fraud"] & (random.random(600) < share), empty)
-    (leak,) = bench(rows, label="fraud").record.leaks
+    (leak,) = load_dataset(rows, label="fraud").record.leaks
     assert leak.endswith("(remove with --drop late)")
 
 
 def test_a_column_of_zeros_is_not_blamed_for_equalling_a_leak():
     rows = noise(np.random.default_rng(0), 600).assign(fraud=np.arange(600) % 5 == 0)
     rows = rows.assign(refund=rows["amount"] * rows["fraud"] / 2, fee=1.0 * (rows.index % 50 == 1))
-    (leak,) = bench(rows, label="fraud").record.leaks
+    (leak,) = load_dataset(rows, label="fraud").record.leaks
     assert leak.endswith("(remove with --drop refund)")
 
 
@@ -222,7 +224,9 @@ def test_a_last_period_without_fraud_is_named_in_the_run_and_the_table(capsys):
     note = harness.run(rows, time="at", **TREE)["note"][0]
     assert "the last 203 rows (34%) hold no fraud" in note
     assert "The last 203 rows" in capsys.readouterr().err
-    assert not bench(rows.assign(fraud=rows.index % 4 == 0), label="fraud", time="at").record.notes
+    assert not load_dataset(
+        rows.assign(fraud=rows.index % 4 == 0), label="fraud", time="at"
+    ).record.notes
 
 
 def test_a_graphs_warning_follows_the_base_rate_of_a_stored_cell(frame):
@@ -249,7 +253,7 @@ def test_random_labels_make_no_segment_worth_investigating():
     def any_segment(seed):
         rows = label_for_each_account(seed)
         rows["band"] = pd.qcut(rows["income"], 5).astype(str)
-        request = make_request(rows, {"label": "fraud"})
+        request = experiment(rows, label="fraud")
         settings = BanditSettings(rounds=100, runs=2, category="band", policy="ucb1", scale=1)
         return run_bandit(request, settings).arms["investigate"].any()
 

@@ -19,11 +19,12 @@ import torch
 from accelerate import dispatch_model
 from packaging.requirements import Requirement
 from stand_ins import TwoDevices, fake_vllm, on_second, split_in_two  # noqa: F401
-from support import bench, collect, only_used, random_model, scores
+from support import collect, experiment, only_used, random_model, scores
 from test_engine import assert_exact, engine_for, make_prompts
 from torch.profiler import profile
 
 import harness
+from benchmarks.cases import load_dataset
 from benchmarks.gpu import half_dtype
 from harness.engines import backends, devices, kernels, models, onednn, vllm
 from harness.engines.local import LocalEngine
@@ -34,10 +35,10 @@ from harness.methods.text.pooling import FrozenEncoder, PooledEncoder
 from harness.methods.text.schedule import Schedule
 from harness.methods.text.training import TrainingSet, Tuner
 from harness.process import HelperProcess
-from harness.running import scheduler as schedule
-from harness.running.executors import base as pools
-from harness.running.experiment import make_request
+from harness.running.executors import ray_cluster
+from harness.running.executors.processes import ProcessExecutor
 from harness.running.plan import Plan
+from harness.running.scheduler import needs_of
 
 GB = 1 << 30
 MPS_ERRORS = [
@@ -91,7 +92,7 @@ def small(frame, tiny, tiny_bert):
 
 
 def plan_for(options, cluster=None, **more):
-    return Plan(make_request("simulated", options | more), cluster=cluster)
+    return Plan(experiment(**options | more), cluster=cluster)
 
 
 def test_a_library_can_spawn_processes_inside_a_helper():
@@ -426,10 +427,10 @@ def test_attention_on_an_apple_gpu_never_holds_all_scores(kind, monkeypatch):
 def test_a_cell_asks_for_the_gpus_of_all_its_models(small, gpus):
     def needs(**options):
         plan = plan_for(small, **options)
-        return schedule.needs_of(plan, plan.work[0])
+        return needs_of(plan, next(iter(plan.planned.values())))
 
-    assert pools.Processes(4).capacity(needs(method="llm", engine={"device": "cpu"})) == 4
-    assert pools.Processes(4).capacity(needs(method="llm", engine={"device": "mps"})) == 1
+    assert ProcessExecutor(4).capacity(needs(method="llm", engine={"device": "cpu"})) == 4
+    assert ProcessExecutor(4).capacity(needs(method="llm", engine={"device": "mps"})) == 1
     gpus(((8, 0), 16))
     parallel = {"tensor_parallel_size": 2, "pipeline_parallel_size": 2}
     assert needs(method="logistic:encoder-embedding+llm-logits", engine=parallel).gpus == 4
@@ -470,7 +471,7 @@ def test_no_memory_while_loading_is_not_blamed_on_the_model(monkeypatch):
 
 
 def cluster_of(*nodes):
-    cluster = pools.Cluster.__new__(pools.Cluster)
+    cluster = ray_cluster.RayExecutor.__new__(ray_cluster.RayExecutor)
     cluster._nodes = lambda: nodes
     return cluster
 
@@ -480,7 +481,7 @@ def cluster_of(*nodes):
 def test_the_cluster_decides_the_device_whatever_the_driver_has(driver, small, monkeypatch):
     def chosen(*nodes, **options):
         options = small | {"method": ["llm", "encoder"], "dtype": "auto"} | options
-        specs = [work.cell.engine for work in plan_for(options, cluster_of(*nodes)).work]
+        specs = [cell.method.first_engine for cell in plan_for(options, cluster_of(*nodes)).cells]
         assert len({(spec.where, spec.dtype) for spec in specs}) == 1
         return specs[0].backend, specs[0].where, specs[0].dtype
 
@@ -497,9 +498,9 @@ def test_the_cluster_decides_the_device_whatever_the_driver_has(driver, small, m
 
 def test_a_client_address_names_the_extra_that_it_needs(monkeypatch):
     assert Requirement(*PROJECT["optional-dependencies"]["ray"]).extras == {"client"}
-    monkeypatch.setattr(pools, "find_spec", lambda name: name == "ray")
+    monkeypatch.setattr(ray_cluster, "find_spec", lambda name: name == "ray")
     with pytest.raises(InputError, match=r"needs Ray's client.*\.\[ray\]"):
-        pools.Cluster("ray://127.0.0.1:10001", None)
+        ray_cluster.RayExecutor("ray://127.0.0.1:10001", None)
 
 
 # Libraries
@@ -560,6 +561,6 @@ def test_a_built_in_kaggle_set_is_asked_for_once(task, version, kaggle, frame):
 @pytest.mark.parametrize("origin", ["kaggle: someone/payments", "competition: payments"])
 def test_any_downloaded_kaggle_set_opens_while_kaggle_is_down(origin, kaggle):
     Path("own.yaml").write_text(f"extends: paysim\nsource: {{{origin}, files: [rows.csv]}}")
-    downloaded = bench("own.yaml").record
+    downloaded = load_dataset("own.yaml").record
     kaggle.up = False
-    assert bench("own.yaml").record == downloaded
+    assert load_dataset("own.yaml").record == downloaded

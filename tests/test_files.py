@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from support import bench, real_data, scores
+from support import real_data, scores
 
+from benchmarks.cases import load_dataset
 from harness import InputError
 
 
@@ -167,10 +168,10 @@ EQUIVALENT_FILES = {
 def test_other_forms_of_a_file_are_the_same_table(form):
     for seed in range(3):
         rows = claims(seed)
-        dataset = bench(EQUIVALENT_FILES[form](rows), label="fraud")
+        dataset = load_dataset(EQUIVALENT_FILES[form](rows), label="fraud")
         expected = rows.iloc[:, 1:-1].astype({"items": float, "urgent": float, "town": "category"})
         pd.testing.assert_frame_equal(dataset.table.features, expected, check_exact=True)
-        assert dataset.record == bench(rows, label="fraud").record
+        assert dataset.record == load_dataset(rows, label="fraud").record
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -199,7 +200,7 @@ def test_any_mix_of_formatting_conventions_gives_the_same_table(seed):
         lineterminator=pick("\n", "\r\n"),
         date_format=pick(None, "%d/%m/%Y %H:%M", "%m-%d-%Y %I:%M:%S %p", "%d %b %Y %H:%M"),
     )
-    assert bench(name, label="fraud").record == bench(rows, label="fraud").record
+    assert load_dataset(name, label="fraud").record == load_dataset(rows, label="fraud").record
 
 
 def with_cell(rows, column, value, **options):
@@ -265,14 +266,14 @@ REJECTED_FILES = {
 @pytest.mark.parametrize("message", REJECTED_FILES)
 def test_ambiguous_and_malformed_files_get_a_message(message):
     with pytest.raises(InputError, match=message):
-        bench(REJECTED_FILES[message](claims()), label="fraud")
+        load_dataset(REJECTED_FILES[message](claims()), label="fraud")
 
 
 def test_the_option_that_a_message_suggests_solves_the_problem():
     rows = claims()
 
     def read(column, name, **options):
-        return bench(name, label="fraud", **options).table.features[column]
+        return load_dataset(name, label="fraud", **options).table.features[column]
 
     name = csv(formatted(rows[COLUMNS_WITHOUT_DECIMALS], "items", "{:,}".format))
     assert read("items", name, decimal="point").tolist() == rows["items"].tolist()
@@ -293,21 +294,24 @@ def test_a_time_in_a_spreadsheets_days_asks_for_its_unit():
     days = rows.assign(filed=(rows["filed"] - pd.Timestamp(1899, 12, 30)) / pd.Timedelta(days=1))
     options = {"label": "fraud", "time": "filed", "entity": "customer"}
     with pytest.raises(InputError, match=r"'filed', row 0 \(line 2\).*--time-unit days"):
-        bench(csv(days), **options)
+        load_dataset(csv(days), **options)
     pd.testing.assert_frame_equal(
-        bench(csv(days), time_unit="days", **options).table.features,
-        bench(csv(rows), **options).table.features,
+        load_dataset(csv(days), time_unit="days", **options).table.features,
+        load_dataset(csv(rows), **options).table.features,
     )
 
 
 def test_two_spellings_of_a_value_are_reported():
-    assert "'ZÜRICH'" in bench(with_cell(claims(), "town", "ZÜRICH"), label="fraud").describe()[0]
+    assert (
+        "'ZÜRICH'"
+        in load_dataset(with_cell(claims(), "town", "ZÜRICH"), label="fraud").describe()[0]
+    )
 
 
 def test_windows_1252_is_detected_from_an_accent_at_the_end_of_a_file():
     rows = pd.concat([claims().assign(town="Rome")] * 200, ignore_index=True)
     rows.loc[len(rows) - 1, "town"] = "Zürich"
-    dataset = bench(csv(rows, encoding="cp1252"), label="fraud")
+    dataset = load_dataset(csv(rows, encoding="cp1252"), label="fraud")
     assert (
         dataset.table.features["town"].iloc[-1] == "Zürich" and "Windows" in dataset.describe()[0]
     )
@@ -315,12 +319,12 @@ def test_windows_1252_is_detected_from_an_accent_at_the_end_of_a_file():
 
 def test_impossible_dates_are_counted_and_stop_a_time_split():
     name = with_cell(claims(), "filed", "2020-11-31 10:00:00")
-    dataset = bench(name, label="fraud")
+    dataset = load_dataset(name, label="fraud")
     assert "row 7 (line 10): '2020-11-31 10:00:00' is an impossible date" in dataset.describe()[0]
     assert dataset.table.features["filed"].isna().tolist() == [row == 7 for row in range(120)]
     with pytest.raises(InputError, match=r"row 7 \(line 10\).*--skip-bad-times"):
-        bench(name, label="fraud", time="filed")
-    dataset = bench(name, label="fraud", time="filed", skip_bad_times=True)
+        load_dataset(name, label="fraud", time="filed")
+    dataset = load_dataset(name, label="fraud", time="filed", skip_bad_times=True)
     assert dataset.table.labels[7] == -1 and "1 row without a valid time" in dataset.describe()[0]
 
 
@@ -330,7 +334,7 @@ def test_rows_without_a_label_are_counted_and_keep_the_others_ids(cut_short):
     path = Path(with_cell(rows, "fraud", None))
     if cut_short:
         path.write_bytes(path.read_bytes().replace(b",\n", b"\n"))
-    dataset = bench(path, label="fraud")
+    dataset = load_dataset(path, label="fraud")
     assert dataset.test.rows().tolist() == [row for row in range(120) if row != 7]
     assert dataset.table.features["amount"][8] == rows["amount"][8]
     assert "1 row without a label" in dataset.describe()[0]
@@ -338,7 +342,7 @@ def test_rows_without_a_label_are_counted_and_keep_the_others_ids(cut_short):
 
 def test_long_account_numbers_keep_their_digits_when_one_is_missing():
     cards = pd.array([4111111111111111000 + row % 60 for row in range(119)] + [None], "Int64")
-    dataset = bench(csv(claims().assign(card=cards)), label="fraud", entity="card")
+    dataset = load_dataset(csv(claims().assign(card=cards)), label="fraud", entity="card")
     assert len(np.unique(dataset.table.events.accounts)) == 61
 
 
@@ -370,4 +374,4 @@ def test_the_claims_workbook_and_csv_give_the_same_scores():
     ],
 )
 def test_real_files(name, options, expected_note):
-    assert expected_note in " ".join(bench(real_data(name), **options).describe())
+    assert expected_note in " ".join(load_dataset(real_data(name), **options).describe())

@@ -4,14 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
-from support import bench, real_data, scores
+from support import real_data, scores
 
 import harness
+from benchmarks.cases import load_dataset, single_job
 from harness import InputError
 from harness.data.history import History
 from harness.methods.graph import edges as graph
-from harness.running.grid import only_cell
-from harness.running.job import all_scores, through_views
 
 QUICK = {"gcn.epochs": 2, "gcn.hidden": 16}
 QUICK_AGENT = {"gcn-dqn.epochs": 3, "gcn-dqn.hidden": 16, "gcn-dqn.steps": 1000}
@@ -70,7 +69,7 @@ def test_aggregates_of_neighbours():
 def test_names_are_shared_between_account_columns_and_numbers_are_not(frame):
     frame = frame.assign(user=[1, 2] * 1000, shop=[2.0, None] * 1000)
     frame.loc[1, "nameOrig"] = f" {frame['nameDest'][0]}"
-    accounts = bench(
+    accounts = load_dataset(
         data=frame, entity=["nameOrig", "nameDest", "user", "shop"]
     ).table.events.accounts
     assert accounts[1, 0] == accounts[0, 1] and accounts[1, 2] != accounts[0, 3]
@@ -88,23 +87,19 @@ def test_names_are_shared_between_account_columns_and_numbers_are_not(frame):
 )
 def test_later_rows_change_no_earlier_score(method, settings, frame):
     frame = frame.assign(step=frame["step"] // 24)  # long ties, which the file's order breaks
-    found = bench(data=frame, shots="all", set=settings)
-    job = found.job(only_cell(found.request, method, 0))
-    seen = through_views(job)
-    job.learner.fit(*seen.train, seen.context)
+    found, job = single_job(data=frame, method=method, set=settings)
+    pipeline = job.fit()
     test = job.test.index.to_numpy()
 
     def scored(changed):
         donors, history = np.arange(len(changed)), found.folds[0].history
         rows = history.rows.iloc[donors].set_axis(changed)
         history.amend(rows, history.times[changed], history.accounts[donors])
-        result = all_scores(
-            job.learner, job.views.apply(history.rows.loc[test], job.context), seen.context
-        )
+        result = pipeline.score(history.rows.loc[test])
         history.restore()
         return result
 
-    original = all_scores(job.learner, seen.test, seen.context)
+    original = pipeline.score(job.test)
     assert frame["step"][test[199]] == frame["step"][test[200]]
     np.testing.assert_allclose(scored(test[200:])[:200], original[:200], atol=1e-5)
     assert np.abs(scored(test[:200])[200:] - original[200:]).max() > 1e-3
@@ -197,9 +192,8 @@ def test_the_networks_rank_real_frauds():
 
 def test_the_papers_preprocessing(frame):
     frame.loc[3, ["amount", "type"]] = None
-    found = bench(data=frame, shots="all", set={"raw.preset": "paper"})
-    job = found.job(only_cell(found.request, "xgboost", 0))
-    matrix = job.views.fit(job.train, job.context).rows[0]
+    _, job = single_job(data=frame, method="xgboost", set={"raw.preset": "paper"})
+    matrix = job.pipeline.fit_views(job.data, job.context).rows[0]
     training = frame.loc[matrix.index]
     low, high = training["amount"].agg(["min", "max"])
     scaled = (training["amount"].fillna(training["amount"].mean()) - low) / (high - low)

@@ -104,7 +104,9 @@ def test_dates_that_fit_the_other_order_better_are_asked_about(count, weeks):
     old, new, _ = weeks  # the new week is 1 to 7 May
     model = harness.fit(written(old, "%m/%d"), **OPTIONS)
     right = model.predict(written(new[:count], "%m/%d"), remember=False)
-    with pytest.raises(InputError, match=r"can be two dates.*was month-first.*--dates day-first"):
+    with pytest.raises(
+        InputError, match=r"is an ambiguous date.*was month-first.*--dates day-first"
+    ):
         model.predict(written(new[:count], "%d/%m"))
     said = model.predict(written(new[:count], "%d/%m"), dates="day-first")
     pd.testing.assert_frame_equal(said, right)

@@ -8,14 +8,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from support import SMALL, cli
+from support import SMALL, cli, only_used
 
 import harness
 from harness import InputError
 from harness.data import delimited
+from harness.methods.pipeline import Pipeline
 from harness.methods.registry import LEARNERS, VIEWS
-from harness.running.experiment import make_request
-from harness.serving.fitting import fit_model
 
 OWN = {"label": "isFraud", "time": "step", "time_unit": "hours", "drop": "isFlaggedFraud"}
 STORED = Path(__file__).parent / "stored" / "model-1"
@@ -41,21 +40,30 @@ def rows():
     return harness.simulate(900, fraud_rate=0.15)
 
 
-def test_every_method_scores_in_a_new_process_as_it_did_before_saving(rows, tiny, tiny_bert):
+def test_every_method_scores_in_a_new_process_as_it_did_before_saving(
+    rows, tiny, tiny_bert, monkeypatch
+):
     rows = rows[:400].assign(memo=["call 0171 2345678", "none", None, "a@b.org"] * 100)
     rows.drop(columns="isFraud").iloc[:, ::-1].to_csv("new.csv", index=False)
     Path("levels.jinja").write_text("{{ row | map('level') | join(' ') }}: {{ answer }}\n")
     before = []
+    save = Pipeline.save
+
+    def score_and_save(pipeline, training):
+        before.append(pipeline.predict(training.rows[-64:])["score"])
+        return save(pipeline, training)
+
+    monkeypatch.setattr(Pipeline, "save", score_and_save)
     for at, (method, settings) in enumerate(METHODS.items()):
         options = OWN | {"method": method, "model": tiny, "encoder": tiny_bert, "dtype": "float32"}
+        if "llm" not in method and "encoder" not in method:
+            del options["dtype"]
         options["set"] = {f"{method}.{name}": value for name, value in settings.items()}
         if method.startswith(("llm-", "encoder", "logistic:")):
             options |= {"shots": 8, "template": "levels.jinja"}
         if method.startswith("logistic:"):
             options["set"] = {"encoder.epochs": 1, "raw.preset": "paper", "forward.count": 2}
-        saved, scores = fit_model(make_request(rows, options), seed=0)
-        saved.write(Path(f"models/{at}"))
-        before.append(scores)
+        harness.fit(rows, out=f"models/{at}", **only_used(options))
     Path("levels.jinja").unlink()
     script = f"""import harness
 for at in range({len(before)}):
@@ -175,7 +183,7 @@ def test_a_new_file_written_another_way_gives_the_same_scores_or_a_message(metho
         ({"amount": -new["amount"]}, "In 'amount', 100% of the rows have a number outside"),
     ):
         assert message in predicted(**changes)[1]
-    with pytest.raises(InputError, match=r"'at', row 0.* is not a date. Write [-\d :]+\.$"):
+    with pytest.raises(InputError, match=r"'at', row 0.* is not a date. Write it as [-\d :]+\.$"):
         predicted(at=(new["at"] - pd.Timestamp(1899, 12, 30)) / pd.Timedelta(days=1))
 
 

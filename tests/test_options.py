@@ -5,9 +5,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from support import bench, cli, scores
+from support import cli, scores
 
 import harness
+from benchmarks.cases import load_dataset
 from harness import InputError
 
 TREE = {"method": "lightgbm", "shots": "all", "seeds": 1}
@@ -144,7 +145,7 @@ def test_a_difference_stays_within_what_the_metric_allows(frame):
 
 def test_a_task_that_renames_one_column_keeps_the_others(frame):
     Path("own.yaml").write_text("extends: paysim\ncolumns: {amount: {name: sum}}")
-    own, parent = (bench(task, data=frame).task for task in ("own.yaml", "paysim"))
+    own, parent = (load_dataset(task, data=frame).task for task in ("own.yaml", "paysim"))
     assert list(own.columns) == list(parent.columns) and own.plain_name("amount") == "sum"
     assert own.columns["amount"].format == parent.columns["amount"].format == "money"
 

@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
-from support import bench, cli, real_data, scores
+from support import cli, real_data, scores
 
 import harness
+from benchmarks.cases import load_dataset
 from harness import InputError
 
 
@@ -33,7 +34,7 @@ def payments():
 
 
 def test_the_run_lists_the_inferred_role_of_each_column(payments):
-    assert bench(payments, label="fraud").describe()[:-1] == [
+    assert load_dataset(payments, label="fraud").describe()[:-1] == [
         "Categorical features: branchId.",
         "Date and time features: at.",
         "Numeric features: paid.amount, number_of_items.",
@@ -47,7 +48,7 @@ def test_the_run_lists_the_inferred_role_of_each_column(payments):
 
 def test_text_with_a_numeric_filler_is_text(frame):
     filled = frame.assign(token=frame["type"].where(frame.index % 9 == 0, "0"))
-    assert bench(filled, label="isFraud").table.features["token"].dtype == "category"
+    assert load_dataset(filled, label="isFraud").table.features["token"].dtype == "category"
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -56,7 +57,7 @@ def test_history_features_equal_a_brute_force_computation(seed, payments, monkey
     rows = payments.sample(frac=1, random_state=seed, ignore_index=True)
     rows.loc[::9, "wallet"] = None
     rows.loc[::7, "paid.amount"] = None
-    actual = bench(rows, label="fraud", time="at").table.features.filter(like="wallet_")
+    actual = load_dataset(rows, label="fraud", time="at").table.features.filter(like="wallet_")
     expected = []
     for _, row in rows.iterrows():
         past = rows[(rows["wallet"] == row["wallet"]) & (rows["at"] < row["at"])]
@@ -66,13 +67,13 @@ def test_history_features_equal_a_brute_force_computation(seed, payments, monkey
     np.testing.assert_allclose(actual, expected, atol=1e-6)
     assert (
         "wallet_earlier_count"
-        not in bench(rows, label="fraud", time="at", history=False).table.features
+        not in load_dataset(rows, label="fraud", time="at", history=False).table.features
     )
 
 
 def test_a_dropped_amount_feeds_no_feature(payments):
     options = {"label": "fraud", "time": "at", "amount": "paid.amount", "drop": "paid.amount"}
-    assert not bench(payments, **options).table.features.filter(like="amount").size
+    assert not load_dataset(payments, **options).table.features.filter(like="amount").size
 
 
 def test_prompts_have_plain_column_names_and_history_features(payments, tiny):
@@ -98,7 +99,7 @@ def test_a_task_file_from_a_table_gives_the_same_table_and_prompts(payments, tin
     )
     assert "# Left out as row numbers" in Path("tasks/paid.yaml").read_text()
     ways = [("paid", {}), ("paid.csv", {"label": "fraud", "time": "at"})]
-    first, second = (bench(task, **options).record for task, options in ways)
+    first, second = (load_dataset(task, **options).record for task, options in ways)
     assert first == second
     first, second = (
         harness.show_prompts("text", task, model=tiny, **options) for task, options in ways
@@ -129,14 +130,14 @@ def test_a_leak_is_named_in_the_table_with_the_option_that_removes_it(
         assert f"{expected_rule} marks" in note and "--drop x)" in note
     else:
         assert "leak" not in note
-    assert not bench(rows, drop="x", **options).record.leaks
+    assert not load_dataset(rows, drop="x", **options).record.leaks
 
 
 def test_the_leak_check_finds_paysims_shortcut_and_spares_honest_data(frame):
-    (note,) = bench("paysim", data=real_data("paysim_uniform.csv")).record.leaks
+    (note,) = load_dataset("paysim", data=real_data("paysim_uniform.csv")).record.leaks
     assert "amount == oldbalanceOrg" in note and "--drop oldbalanceOrg" in note
-    assert not bench("creditcard", data=real_data("creditcard_all_frauds.csv")).record.leaks
-    assert not bench(data=frame).record.leaks
+    assert not load_dataset("creditcard", data=real_data("creditcard_all_frauds.csv")).record.leaks
+    assert not load_dataset(data=frame).record.leaks
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -148,7 +149,7 @@ def test_folds_keep_the_rules_of_a_split(kind, seed):
     columns = {"x": (50, 1), "t": (random.integers(40, 400), 1), "user": (200, 1), "fraud": (4, 3)}
     rows = pd.DataFrame({k: random.integers(n, size=count) // by for k, (n, by) in columns.items()})
     rows = pd.concat([rows, rows[:50]], ignore_index=True)
-    dataset = bench(rows, label="fraud", time="t", entity="user", split=kind, folds=folds)
+    dataset = load_dataset(rows, label="fraud", time="t", entity="user", split=kind, folds=folds)
     tested = np.concatenate([fold.split.test.rows() for fold in dataset.folds])
     assert sorted(tested) == dataset.test.rows().tolist() and len(dataset.folds) == folds
     if folds > 1:
@@ -172,9 +173,9 @@ def test_folds_keep_the_rules_of_a_split(kind, seed):
 
 
 def test_folds_are_the_default_for_a_file_with_few_frauds_only(payments, frame):
-    assert len(bench(payments, label="fraud").folds) == 5
-    assert len(bench(pd.concat([payments] * 5), label="fraud").folds) == 1
-    assert len(bench(data=frame).folds) == 1
+    assert len(load_dataset(payments, label="fraud").folds) == 5
+    assert len(load_dataset(pd.concat([payments] * 5), label="fraud").folds) == 1
+    assert len(load_dataset(data=frame).folds) == 1
 
 
 def test_out_of_fold_scores_know_nothing_of_their_labels_and_resume(payments, tiny, capsys):
@@ -192,7 +193,7 @@ def test_out_of_fold_scores_know_nothing_of_their_labels_and_resume(payments, ti
 
 
 def test_shown_shots_are_those_of_the_fold_that_scores_the_row(payments, tiny):
-    folds = bench(payments, label="fraud").folds
+    folds = load_dataset(payments, label="fraud").folds
     rows = [int(fold.split.test.fraud[0]) for fold in folds]
     shown = harness.show_prompts("values", payments, label="fraud", model=tiny, rows=rows)
     assert [r["shot_rows"] for r in shown] == [f.split.train.shots(4, 0).tolist() for f in folds]
@@ -249,7 +250,7 @@ def test_a_score_column_is_a_method_and_no_feature(payments):
 def test_limits_on_a_task_file(text, message):
     Path("own.yaml").write_text(text)
     with pytest.raises(InputError, match=message):
-        bench("own.yaml")
+        load_dataset("own.yaml")
 
 
 @pytest.mark.parametrize(

@@ -9,17 +9,16 @@ import pytest
 from gymnasium.utils.env_checker import check_env as gymnasium_check
 from mabwiser.mab import MAB, LearningPolicy
 from stable_baselines3.common.env_checker import check_env as baselines_check
-from support import bench, cli, real_data, scores
+from support import cli, real_data, scores
 
 import harness
+from benchmarks.cases import single_job
 from harness import InputError
 from harness.data.task import Rewards
 from harness.methods.features.scaling import MatrixScaler
 from harness.methods.policies import linear_bandits
 from harness.methods.policies.rewards import RewardScheme
 from harness.methods.policies.transactions import Transactions, at_rate
-from harness.running.grid import only_cell
-from harness.running.job import through_views
 
 AGENTS, BANDITS = ["dqn", "a2c", "ppo"], ["linucb", "lints", "epsilon-greedy"]
 PLAIN = {"label": "fraud", "amount": "amount"}
@@ -134,10 +133,12 @@ def test_an_agent_learns_real_paysim_at_the_true_rate():
 @pytest.mark.parametrize("name", AGENTS)
 def test_the_papers_preset_and_late_fusion(name, frame, tiny):
     settings = {f"{name}.preset": "paper", f"{name}.fusion": "late", f"{name}.steps": 200}
-    found = bench(data=frame, model=tiny, shots=16, test_rows=4, set=settings)
-    job = through_views(found.job(only_cell(found.request, f"{name}:raw+llm-embedding", 0)))
-    job.learner.fit(*job.train, job.context)
-    agent = job.learner.agent
+    method = f"{name}:raw+llm-embedding"
+    _, job = single_job(data=frame, method=method, model=tiny, shots=16, set=settings)
+    pipeline = job.fit()
+    learner = pipeline.model.learner
+    features = pipeline.data.train.rows
+    agent = learner.agent
     assert (agent.gamma, agent.n_envs) == (0.99, 1)
     assert getattr(agent, "buffer_size", 100_000) == 100_000 and (
         name != "ppo" or agent.n_steps == 2048
@@ -148,8 +149,8 @@ def test_the_papers_preset_and_late_fusion(name, frame, tiny):
         if key.endswith("weight") and "towers" in key
     ]
     assert towers[:2] == [11, 64]
-    preferred = next(job.learner.apply(job.train.rows, job.context)).scores > 0
-    own, _ = agent.predict(job.learner.observe(job.train.rows), deterministic=True)
+    preferred = pipeline.score_features(features) > 0
+    own, _ = agent.predict(learner.scaler(features), deterministic=True)
     assert preferred.tolist() == own.astype(bool).tolist()
 
 

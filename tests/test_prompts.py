@@ -7,10 +7,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from support import GPT2, SMALL, TEMPLATES, bench, scores
+from support import GPT2, SMALL, TEMPLATES, scores
 from transformers import AutoTokenizer
 
 import harness
+from benchmarks.cases import load_dataset
 from harness import InputError
 from harness.data.task import load_task
 from harness.prompts.cells import describe_columns, significant
@@ -194,7 +195,7 @@ def test_windows_are_balanced_and_hold_each_shot_once():
 
 def test_nearest_shots_are_the_closest_training_rows_of_each_class(table, tiny):
     table = table[["amount", "fraud"]].assign(amount=np.arange(100) + 0.5)
-    split = bench(table, label="fraud").split
+    split = load_dataset(table, label="fraud").split
     row = int(split.test.fraud[0])
     shots = show("list", table, row, shots=4, select="nearest")["shot_rows"]
     for rows in (split.train.legitimate, split.train.fraud):

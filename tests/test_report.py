@@ -313,9 +313,14 @@ def test_every_published_figure_belongs_to_a_line_of_its_experiment(name, tiny, 
 
     for part in Paper.load(name, None).about.parts:
         paper = Paper.load(name, part)
-        cells = expand(paper.request({"model": tiny, "encoder": tiny_bert, "seeds": 1}))
+        cells = expand(paper.experiment({"model": tiny, "encoder": tiny_bert, "seeds": 1}))
         lines = [
-            {key: getattr(c, key) for key in ("method", "template", "model", "variant")}
+            {
+                "method": c.method.name,
+                "template": c.method.template,
+                "model": c.method.model,
+                "variant": c.variant,
+            }
             for c in cells
         ]
         for words, figures in (

@@ -3,12 +3,12 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 import pytest
-from support import bench, cli, real_data, scores
+from support import cli, real_data, scores
 
 import harness
+from benchmarks.cases import single_job
 from harness import InputError
 from harness.methods.features.rough_sets import DecisionTable, discretise
-from harness.running.grid import only_cell
 
 CLASSIFIERS = ["logistic", "naive-bayes", "knn", "svm", "decision-tree", "mlp"]
 SELECTIONS = ["rough-set", "chi2", "pearson", "forward", "rfe"]
@@ -66,11 +66,13 @@ def planted():
 @pytest.mark.parametrize("view", SELECTIONS)
 def test_a_selection_finds_the_columns_that_matter(view, planted):
     settings = {} if view == "rough-set" else {f"{view}.count": 2}
-    found = bench(planted, label="fraud", shots="all", set=settings)
     for _ in ("computed", "stored"):
-        job = found.job(only_cell(found.request, f"knn:{view}", 0))
-        assert job.views.fit(job.train, job.context).rows[0].columns.tolist() == ["x3", "x8"]
-        assert job.views.apply(job.test, job.context)[0].equals(job.test[["x3", "x8"]].astype("f4"))
+        _, job = single_job(planted, label="fraud", method=f"knn:{view}", set=settings)
+        assert job.pipeline.fit_views(job.data, job.context).rows[0].columns.tolist() == [
+            "x3",
+            "x8",
+        ]
+        assert job.pipeline.transform(job.test)[0].equals(job.test[["x3", "x8"]].astype("f4"))
 
 
 def test_every_classifier_and_selection_learns_from_few_rows_and_from_all(frame):
@@ -104,13 +106,11 @@ def test_the_vote_is_that_of_the_members(vote, planted):
 
 def test_members_have_a_mish_output_and_see_synthetic_frauds(planted):
     settings = {"rdqn.reducts": "x3,x8", "rdqn.steps": 2000, "rdqn.review_cost": 0.5}
-    found = bench(planted, label="fraud", amount="x3", shots="all", set=settings)
-    job = harness.running.job.through_views(found.job(only_cell(found.request, "rdqn", 0)))
-    job.learner.fit(*job.train, job.context)
-    (member,) = job.learner.voters
+    _, job = single_job(planted, label="fraud", amount="x3", method="rdqn", set=settings)
+    (member,) = job.fit().model.learner.voters
     kinds = [type(layer).__name__ for layer in member.agent.q_net.q_net]
     assert kinds == ["Linear", "ReLU", "Linear", "ReLU", "Linear", "_Mish"]
-    assert member._labels.mean() == 0.5 > 2 * job.train.labels.mean()
+    assert member._labels.mean() == 0.5 > 2 * job.data.train.labels.mean()
     lost = -member._memory.payoffs[member._labels == 1, 0]
     assert lost.min() > 0.2 and lost.max() <= planted["x3"].max() + 1e-4
 

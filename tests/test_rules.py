@@ -5,11 +5,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from support import GPT2, bench, real_data, scores
+from support import GPT2, experiment, real_data, scores
 
 import harness
+from benchmarks.cases import load_dataset
 from harness import InputError
-from harness.running.grid import expand
+from harness.running.job import make_job
+from harness.running.plan import Plan
 
 TREES = ["random-forest", "xgboost", "lightgbm"]
 OUTCOME = ["method", "shots", "row", "score", "decision"]
@@ -47,20 +49,23 @@ def test_1_other_test_rows_shape_no_statistic(frame, tiny):
 
 @pytest.mark.parametrize("kind", ["stratified", "time", "group"])
 def test_1_identical_rows_stay_on_one_side(kind, frame):
-    side = sides(bench(data=pd.concat([frame, frame]), split=kind))
+    side = sides(load_dataset(data=pd.concat([frame, frame]), split=kind))
     assert side[:2000].tolist() == side[2000:].tolist()
     assert side.value_counts(normalize=True)[2] == pytest.approx(0.2, abs=0.04)
 
 
 def test_1_times_and_groups_stay_on_one_side(frame):
     frame = frame.sample(frac=1, random_state=0, ignore_index=True)
-    steps = frame["step"].groupby(sides(bench(data=frame, split="time")))
+    steps = frame["step"].groupby(sides(load_dataset(data=frame, split="time")))
     assert (steps.max().to_numpy()[:-1] < steps.min().to_numpy()[1:]).all()
-    assert sides(bench(data=frame, split="group")).groupby(frame["nameOrig"]).nunique().max() == 1
+    assert (
+        sides(load_dataset(data=frame, split="group")).groupby(frame["nameOrig"]).nunique().max()
+        == 1
+    )
 
 
 def test_2_shots_are_balanced_nested_shuffled_and_from_training(frame):
-    found = bench(data=frame)
+    found = load_dataset(data=frame)
     train = found.split.train
     few, many = train.shots(4, seed=1), train.shots(64, seed=1)
     assert set(few) < set(many) < set(train.rows()) and len(set(many)) == 64
@@ -72,19 +77,19 @@ def test_2_shots_are_balanced_nested_shuffled_and_from_training(frame):
 
 
 def test_2_every_method_gets_the_same_rows(frame, tiny):
-    found = bench(data=frame, model=tiny, shots=8, seeds=2, test_rows=40)
-    jobs = [(cell.seed, found.job(cell)) for cell in expand(found.request)]
-    assert len({(seed, tuple(job.train.rows.index)) for seed, job in jobs}) == 2
+    plan = Plan(experiment(data=frame, model=tiny, shots=8, seeds=2, test_rows=40))
+    jobs = [(cell.seed, make_job(plan.dataset, cell)) for cell in plan.cells]
+    assert len({(seed, tuple(job.data.train.rows.index)) for seed, job in jobs}) == 2
     assert len({tuple(job.test.index) for _, job in jobs}) == 1
     shown = harness.show_prompts("list", "simulated", data=frame, model=tiny, shots=8, seed=1)
-    assert shown[0]["shot_rows"] == jobs[-1][1].train.rows.index.tolist()
+    assert shown[0]["shot_rows"] == jobs[-1][1].data.train.rows.index.tolist()
     assert all(job.context.validation is None for _, job in jobs)
 
 
 def test_3_k_labels_means_k_labels(frame):
     options = {"method": TREES, "shots": 16, "base_rate": 0.05}
     before = scores(data=frame, out="before", **options)
-    frame.loc[bench(data=frame).split.validation.rows(), "isFraud"] ^= 1
+    frame.loc[load_dataset(data=frame).split.validation.rows(), "isFraud"] ^= 1
     pd.testing.assert_frame_equal(
         before[OUTCOME], scores(data=frame, out="after", **options)[OUTCOME]
     )
@@ -181,7 +186,7 @@ def test_8_nothing_is_silent(frame):
     )
     assert table["status"].tolist() == ["ok", "failed", "not applicable", "ok"]
     assert "constant score" in table["note"][3]
-    rows = bench(data=frame).split.test.sample(4).rows()
+    rows = load_dataset(data=frame).split.test.sample(4).rows()
     shown = harness.show_prompts("text", "simulated", data=frame, model=GPT2, shots=32, rows=rows)
     assert f"needs {max(len(r['token_ids']) for r in shown):,} tokens" in table["note"][1]
     assert table.attrs["failed"] == 1

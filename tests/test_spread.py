@@ -11,15 +11,15 @@ import numpy as np
 import pandas as pd
 import psutil
 import pytest
-from support import scores
+from support import experiment, scores
 from threadpoolctl import threadpool_limits
 
 import harness
 from harness import InputError
 from harness.process import HelperProcess, IsolatedProcess
-from harness.running import runner
-from harness.running import scheduler as schedule
-from harness.running.executors import base as pools
+from harness.running import queues, scheduler
+from harness.running.executors.processes import ProcessExecutor
+from harness.running.plan import open_plan
 
 NAMES = ["method", "template", "shots", "seed", "row"]
 
@@ -44,31 +44,31 @@ def assert_same(first, second):
 
 def in_mid_cell(monkeypatch, action):
     """Once, just after a worker has been handed its second job."""
-    send, sent = schedule._Round._send, []
+    send, sent = scheduler.Scheduler._send, []
 
     def watched(self, worker, batch):
-        sent.extend([worker] * bool(batch))
+        sent.extend([worker] if batch else [])
         send(self, worker, batch)
         if sent.count(worker) == 2 and None not in sent:
             sent.append(None)
             action(worker)
 
-    monkeypatch.setattr(schedule._Round, "_send", watched)
+    monkeypatch.setattr(scheduler.Scheduler, "_send", watched)
 
 
 def test_processes_give_the_local_scores_although_one_dies_and_a_cell_is_split(
     sweep, monkeypatch, capsys
 ):
     local = scores(out="local", jobs=1, **sweep)
-    monkeypatch.setattr(schedule, "ROWS_A_SHARD", 25)
-    in_mid_cell(monkeypatch, lambda w: os.kill(*w.kill.__self__._pool._processes, signal.SIGKILL))
+    monkeypatch.setattr(queues, "ROWS_PER_SHARD", 25)
+    in_mid_cell(monkeypatch, lambda w: os.kill(*w._kill.__self__._pool._processes, signal.SIGKILL))
     assert_same(scores(out="spread", jobs=2, **sweep), local)
     assert "A worker was lost" in capsys.readouterr().err
     assert list(Path("spread/features").rglob("*.parquet"))
 
 
 def test_a_split_encoder_is_tuned_once_and_its_weights_come_back(frame, tiny_bert, monkeypatch):
-    monkeypatch.setattr(schedule, "ROWS_A_SHARD", 10)
+    monkeypatch.setattr(queues, "ROWS_PER_SHARD", 10)
     adopt, sent = harness.store.cache.Cache.adopt, []
     monkeypatch.setattr(
         harness.store.cache.Cache,
@@ -97,20 +97,20 @@ def test_workers_get_what_the_folder_holds_and_compute_it_no_more(frame, tiny):
 
 
 def test_by_default_only_much_narrow_work_goes_to_other_processes(frame, monkeypatch):
-    threads, start = [], pools.Processes.start
+    threads, start = [], ProcessExecutor.start
 
     def watched(self, needs, among):
         threads.append(
-            (worker := start(self, needs, among)).kill.__self__._environment["OMP_NUM_THREADS"]
+            (worker := start(self, needs, among))._kill.__self__._environment["OMP_NUM_THREADS"]
         )
         return worker
 
-    monkeypatch.setattr(pools.Processes, "start", watched)
-    monkeypatch.setattr(runner, "cores", lambda: 2)
+    monkeypatch.setattr(ProcessExecutor, "start", watched)
+    monkeypatch.setattr(scheduler, "cores", lambda: 2)
     options = {"data": frame, "method": "naive-bayes", "shots": [4, 8], "seeds": 2}
     here = scores(out="here", **options)
     assert not threads
-    monkeypatch.setattr(runner, "_SECONDS_WORTH_SPREADING", 0)
+    monkeypatch.setattr(scheduler, "_SECONDS_WORTH_PROCESSES", 0)
     assert_same(scores(out="there", **options), here)
     assert threads == ["1", "1"]
 
@@ -144,7 +144,8 @@ def test_a_helper_keeps_what_it_hosts_however_large():
     with closing(HelperProcess("test")) as helper:
         held = helper.host(list)
         held.append(0)
-        helper.call(lambda: harness.process._kept[0].append(np.ones(50_000_000)))
+        held_id = held._object_id
+        helper.call(lambda: harness.process._hosted[held_id].append(np.ones(50_000_000)))
         time.sleep(1.1)  # loky looks at its memory once a second
         assert [held.__getattr__("__len__")() for _ in range(3)] == [2] * 3
 
@@ -211,13 +212,13 @@ def test_a_ray_cluster_gives_the_local_scores_although_a_node_is_killed(
     }
     assert listening and all(address.endswith("127.0.0.1") for address in listening)
 
-    def kill_half_way(self, *given, send=schedule._Round._send):
+    def kill_half_way(self, *given, send=scheduler.Scheduler._send):
         send(self, *given)
         working = sum(bool(batch) for _, batch in self.busy.values())
-        if made.worker_nodes and self.needs.wide and working == 2:  # the other cells are done
+        if made.worker_nodes and self.needs.multicore and working == 2:  # the other cells are done
             made.remove_node(*made.worker_nodes, allow_graceful=False)
 
-    monkeypatch.setattr(schedule._Round, "_send", kill_half_way)
+    monkeypatch.setattr(scheduler.Scheduler, "_send", kill_half_way)
     capsys.readouterr()
     assert_same(scores(out="wounded", ray=made.address, **sweep), local)
     assert "A worker was lost" in capsys.readouterr().err
@@ -226,15 +227,15 @@ def test_a_ray_cluster_gives_the_local_scores_although_a_node_is_killed(
     with pytest.raises(InputError, match="has 1 GPUs"):
         harness.run("simulated", engine={"device": "cuda"}, **options)
     add(num_gpus=1)  # declared only: no test machine is sure to have one
-    with harness.running.plan.planned(
-        harness.running.experiment.make_request("simulated", options)
-    ) as plan:
+    with open_plan(experiment(**options)) as plan:
         import ray
 
-        worker = plan.cluster.start(schedule.needs_of(plan, plan.work[0]), 1)
-        worker.submit("version").result(60)
+        worker = plan.cluster.start(scheduler.needs_of(plan, next(iter(plan.planned.values()))), 1)
+        worker.version().result(60)
         time.sleep(1)
-        assert plan.work[0].cell.engine.where == "cuda" and not ray.available_resources().get("GPU")
+        assert plan.cells[
+            0
+        ].method.first_engine.where == "cuda" and not ray.available_resources().get("GPU")
 
 
 @pytest.mark.ray

@@ -6,21 +6,18 @@ import shutil
 import subprocess
 import sys
 import time
-from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from support import HARNESS, SMALL, bench, cli, plain_log_odds, random_model, scores
+from support import HARNESS, SMALL, cli, plain_log_odds, random_model, scores
 from transformers import AutoModelForCausalLM
 
 import harness
+from benchmarks.cases import single_job
 from harness import InputError
-from harness.process import HelperProcess
-from harness.running.grid import expand
-from harness.running.job import execute_whole, through_views
-from harness.store.folder import Store
+from harness.process import IsolatedProcess
 
 
 @pytest.fixture
@@ -75,12 +72,12 @@ def test_a_finished_run_loads_no_model_and_no_tree_library(tiny):
     assert "transformers" in loaded[0] and not loaded[1].strip()
 
 
-def test_the_tree_process_never_imports_torch():
-    rows = bench(method="lightgbm", shots=4)
-    job = rows.job(expand(rows.request)[0])
-    with closing(HelperProcess("tree")) as helper:
-        helper.call(execute_whole, through_views(job), Store(Path()).scores("none"), False)
-        loaded = helper.call(lambda: set(sys.modules))
+def test_the_tree_process_never_imports_torch(monkeypatch):
+    monkeypatch.setattr(IsolatedProcess, "needed", True)
+    _, job = single_job(method="lightgbm", shots=4)
+    with job.context.runtime as runtime:
+        assert len(job.fit().score(job.test)) == len(job.test)
+        loaded = runtime.isolated_process.call(lambda: set(sys.modules))
     assert "lightgbm" in loaded and "torch" not in loaded
 
 
@@ -161,7 +158,7 @@ def test_folders_that_use_one_name_for_two_things_are_kept_apart(llm):
     assert table["task"].tolist() == ["simulated", "simulated", "simulated (c)"]
 
 
-@pytest.mark.parametrize("version", [1, 2, 3, 4])
+@pytest.mark.parametrize("version", [3, 4])
 def test_every_format_opens(version):
     """tests/stored is kept as it was written. Every later version must read it."""
     folder = Path(__file__).parent / "stored" / f"format-{version}"
@@ -171,16 +168,18 @@ def test_every_format_opens(version):
         assert found[name].tolist() == expected[name].tolist()
     np.testing.assert_allclose(found[["score", "weight"]], expected[["score", "weight"]])
     assert set(harness.load(folder, metric="roc_auc")["status"]) - {"not applicable"} == {"ok"}
-    if version >= 3:
-        saved = harness.load(folder, metric="money_saved", members=True, where={"shots": "all"})
-        assert saved["low"].notna().all() and "in 2 folds" in saved["note"][0]
-    if version == 2:
-        assert harness.curves(folder)["step"].tolist() == [512, 1024]
+    saved = harness.load(folder, metric="money_saved", members=True, where={"shots": "all"})
+    assert saved["low"].notna().all() and "in 2 folds" in saved["note"][0]
+    if version == 3:
+        assert harness.curves(folder)["step"].max() > 0
 
 
 def test_a_newer_or_damaged_store_gets_a_message():
     Path("run.json").write_text(json.dumps({"format": 99}))
     with pytest.raises(InputError, match="Upgrade"):
+        harness.load(".")
+    Path("run.json").write_text(json.dumps({"format": 2, "tasks": {}, "cells": []}))
+    with pytest.raises(InputError, match="before the first release"):
         harness.load(".")
     Path("run.json").write_text("{")
     with pytest.raises(InputError, match="damaged"):

@@ -5,13 +5,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from support import bench, cli
+from support import cli
 
 import harness
+from benchmarks.cases import load_dataset
 from harness import InputError
+from harness.config.studies import StreamSettings
 from harness.methods.text.causal import CausalModel
 from harness.studies.stream.player import Player
-from harness.studies.stream.scenario import Scenario, Stream
+from harness.studies.stream.scenario import Stream
 
 QUICK = {"seeds": 1, "periods": 6}
 COUNTS = ["policy", "mode", "period", "flags"]
@@ -22,8 +24,8 @@ def flags(results):
 
 
 def stream_of(frame, **scenario):
-    found = bench(data=frame)
-    return Stream(found, found.split.test, Scenario(**scenario), seed=0)
+    found = load_dataset(data=frame)
+    return Stream(found, found.split.test, StreamSettings(**scenario), seed=0)
 
 
 def test_an_online_policy_beats_its_frozen_twin_after_sudden_drift():
@@ -43,12 +45,12 @@ def test_no_policy_sees_a_label_before_it_is_due(delay, labels, frame, monkeypat
 
     def watched_priorities(player, rows, amounts):
         found = priorities(player, rows, amounts)
-        if player._mode == "online":
+        if player.mode == "online":
             asked.append(rows.index[(found > 0) | (labels == "all")])
         return found
 
     def watched_receive(player, feedback, amounts):
-        if player._mode == "online":
+        if player.mode == "online":
             told.append(len(asked))
             assert feedback.rows.index.equals(asked[-1 - delay])
         receive(player, feedback, amounts)
@@ -91,7 +93,7 @@ def test_rewards_in_money(frame):
     options = QUICK | {"data": frame, "method": "linucb", "review_cost": 500}
     found = harness.stream("simulated", **options).periods
     totals = found.groupby(["policy", "mode"])["total_reward"].sum()
-    lost = frame["amount"][bench(data=frame).split.test.fraud].sum()
+    lost = frame["amount"][load_dataset(data=frame).split.test.fraud].sum()
     assert totals["pass-everything", "frozen"] == pytest.approx(-lost)
     assert -lost / 4 < totals.drop("pass-everything").min() and totals.max() < -500 * 20
 
@@ -107,7 +109,7 @@ def test_drift_changes_only_frauds_and_marks_each(drift, frame):
         assert changed.tolist() == real["synthetic"].tolist() and real["label"][changed].all()
         added = batch.facts.drop(real.index)
         assert len(added) == 50 and added["synthetic"].all() and added["label"].all()
-        assert batch.rows.dtypes.equals(stream.bench.table.features.dtypes)
+        assert batch.rows.dtypes.equals(stream.dataset.table.features.dtypes)
         shares.append(changed[real["label"] == 1].mean())
     assert (shares[0], shares[3]) == (0, 1) and (shares[1] == 1) == (drift == "sudden")
 

@@ -11,7 +11,6 @@ from support import (
     DISTILBERT,
     GPT2,
     SMALL,
-    bench,
     cli,
     plain_log_odds,
     random_model,
@@ -21,13 +20,13 @@ from support import (
 from transformers import AutoModel, AutoTokenizer
 
 import harness
+from benchmarks.cases import load_dataset, single_job
 from harness import InputError
 from harness.engines.base import Prompt
 from harness.methods.text.adapters import LabelOdds
 from harness.methods.text.pooling import FrozenEncoder, PooledEncoder
 from harness.methods.text.schedule import Schedule
 from harness.methods.text.training import Tuner, losses
-from harness.running.grid import expand
 
 QUICK = {"encoder.learning_rate": 2e-3, "encoder.fewest_steps": 96}
 
@@ -51,7 +50,7 @@ def test_distilbert_learns_paysim_from_64_rows():
 def test_real_encoders_tune_score_and_explain(name, frame):
     options = {"data": frame, "encoder": name, "shots": 4, "set": {"encoder.epochs": 4}}
     found = scores(method="encoder", test_rows=8, **options)
-    shots = bench(data=frame).split.train.shots(4, seed=0).tolist()
+    shots = load_dataset(data=frame).split.train.shots(4, seed=0).tolist()
     why = harness.explain("simulated", rows=[*shots, found["row"][0]], **options)
     by_row = why.groupby("row", sort=False)
     np.testing.assert_allclose(by_row["weight"].sum(), 1, atol=1e-5)
@@ -160,7 +159,7 @@ def test_an_interrupted_fine_tune_resumes_from_its_last_epoch(method, options, t
 
 
 def test_a_long_row_is_reported_and_cut_only_on_request(frame, tiny_bert):
-    row = int(bench(data=frame).split.test.fraud[1])
+    row = int(load_dataset(data=frame).split.test.fraud[1])
     frame["memo"] = np.where(frame.index == row, "word " * 200, "rent")
     options = {"label": "isFraud", "time": "step", "method": "encoder", "encoder": tiny_bert}
     options |= {
@@ -180,11 +179,10 @@ def test_a_long_row_is_reported_and_cut_only_on_request(frame, tiny_bert):
 
 def test_a_cell_cannot_write_a_special_token(options, tiny_bert):
     options["data"]["type"] = "a [SEP] b [CLS]"
-    found = bench(shots=4, **options)
-    job = found.job(expand(found.request)[0])
-    job.learner.prepare(*job.train, job.context)
+    _, job = single_job(shots=4, **options)
+    encoder = next(job.prepare()).model
     special = AutoTokenizer.from_pretrained(tiny_bert).all_special_ids
-    assert not set(job.learner.token_ids(job.test[:1])[0][1:-1]) & set(special)
+    assert not set(encoder.token_ids(job.test[:1])[0][1:-1]) & set(special)
 
 
 def test_a_causal_model_is_no_encoder(options):

@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from support import bench, only_used, random_model, scores
+from support import only_used, random_model, scores
 
 import harness
+from benchmarks.cases import single_job
 from benchmarks.leaks import VIEWS, training_auc
 from harness import InputError
 from harness.engines.base import Prompt
@@ -18,7 +19,6 @@ from harness.engines.local import LocalEngine
 from harness.methods.text.causal import CausalModel
 from harness.methods.text.encoder import Encoder
 from harness.methods.text.view import gathered
-from harness.running.grid import expand
 from harness.store.cache import Cache, Outputs
 
 # Enough for the tiny encoder to learn its training rows by heart.
@@ -31,9 +31,8 @@ def models(tiny, tiny_bert):
 
 
 def fitted(method, **options):
-    found = bench(method=method, seeds=1, **options)
-    job = found.job(expand(found.request)[0])
-    return job, job.views.fit(job.train, job.context)
+    _, job = single_job(method=method, **options)
+    return job, job.pipeline.fit_views(job.data, job.context)
 
 
 @pytest.mark.parametrize("view", VIEWS)
@@ -66,15 +65,15 @@ def test_4_no_prompt_holds_the_row_that_it_asks_about(shots, models, frame, monk
         assert rows.intersection(shown.rows.index).empty and shown.labels.mean() == 0.5
     if shots == "all":
         prompt = harness.show_prompts("list", "simulated", **only_used(options))[0]
-        assert set(prompt["shot_rows"]) == set(job.train.rows.index) - set(features.index)
+        assert set(prompt["shot_rows"]) == set(job.data.train.rows.index) - set(features.index)
 
 
 def test_4_the_encoder_and_the_learner_get_different_rows(models, frame):
     job, (features, labels) = fitted(
         "xgboost:raw+encoder-embedding", data=frame, shots=16, **models
     )
-    tuned_on = job.views.views[1].reader._training
-    assert sorted([*tuned_on.rows.index, *features.index]) == sorted(job.train.rows.index)
+    tuned_on = job.pipeline.preprocessor.views[1].model._training
+    assert sorted([*tuned_on.rows.index, *features.index]) == sorted(job.data.train.rows.index)
     assert (tuned_on.labels.sum(), labels.sum(), len(labels)) == (4, 4, 8)
     assert features[1].shape == (8, 32)
     assert (

@@ -6,7 +6,7 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import closing, suppress
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -15,13 +15,12 @@ import pandas as pd
 import psutil
 import pytest
 import urllib3
-from support import HARNESS, SMALL, bench, random_model, real_data, scores
+from support import HARNESS, SMALL, random_model, real_data, scores
 
 import harness
+from benchmarks.cases import single_job
 from harness.engines import backends
 from harness.engines.vllm import VllmEngine
-from harness.running.grid import only_cell
-from harness.running.job import through_views
 
 pytestmark = [
     pytest.mark.vllm,
@@ -55,10 +54,11 @@ def assert_same(found, ours):
 
 def with_logits_view(options, **backend):
     """The column that a tree gets for its shots, cross-fitted, and for the test rows."""
-    found = bench(**options | backend | {"template": "markdown", "shots": 4, "set": {}})
-    with closing(found.engines):
-        job = through_views(found.job(only_cell(found.request, "lightgbm:llm-logits", 0)))
-    return np.concatenate([job.train.rows, job.test])
+    cell = {"method": "lightgbm:llm-logits", "template": "markdown", "shots": 4, "set": {}}
+    _, job = single_job(**options | backend | cell)
+    with job.context.runtime:
+        train = job.pipeline.fit_views(job.data, job.context)
+        return np.concatenate([train.rows, job.pipeline.transform(job.test)])
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from pandas.api import types
 
 from harness.config.choices import DecimalMark
-from harness.data.dates import DateParser, day_for_month
+from harness.data.dates import DateParser, swap_day_and_month
 from harness.data.numbers import NumberParser
 from harness.data.raw_table import MAX_CELL_CHARACTERS, RawTable
 from harness.data.task import Column, Derived, Format, Task
@@ -36,7 +36,7 @@ SECONDS = {"seconds": 1, "hours": 3600, "days": 86400}
 class ColumnReader:
     """Parses the columns of a raw table on demand, and remembers how each one was written."""
 
-    sheet: RawTable
+    raw_table: RawTable
     task: Task
     # Each column's decimal mark or date order, or "numeric" for categories stored as numbers.
     habits: dict[str, Any] = field(default_factory=dict)
@@ -52,11 +52,11 @@ class ColumnReader:
 
     @property
     def frame(self) -> pd.DataFrame:
-        return self.sheet.frame
+        return self.raw_table.frame
 
     def keep_only(self, subset: RawTable) -> None:
         """Switch to a subset of the columns, which frees the memory of the others."""
-        self.sheet = subset
+        self.raw_table = subset
         self._factorized = {
             key: column for key, column in self._factorized.items() if key in subset.frame
         }
@@ -68,7 +68,7 @@ class ColumnReader:
         values = self.frame[key]
         if values.dtype == object and types.infer_dtype(values) == "bytes":
             raise InputError(
-                f"Column '{key}' of {self.sheet.name} is not UTF-8 text. Name its encoding"
+                f"Column '{key}' of {self.raw_table.name} is not UTF-8 text. Name its encoding"
                 " with --encoding, or save it as UTF-8."
             )
         column = self._factorized[key] = FactorizedColumn.of(values)
@@ -118,7 +118,7 @@ class ColumnReader:
         values = values.astype("float64")
         infinite = np.isinf(values)
         if infinite.any():
-            location = self.sheet.locate(key, values.index[infinite][0])
+            location = self.raw_table.locate(key, values.index[infinite][0])
             raise InputError(f"{location}: the number is not finite. Leave the cell empty.")
         return values
 
@@ -202,7 +202,7 @@ class ColumnReader:
         normalized = _normalize_labels(column.uniques)
         classes = sorted(set(normalized))
         examples = ", ".join(map(repr, column.uniques.sort_values()[:8])) or "no values"
-        subject = f"The label '{key}' of {self.sheet.name}"
+        subject = f"The label '{key}' of {self.raw_table.name}"
         if len(classes) != 2:
             raise InputError(
                 f"{subject} must have two values, and has {len(classes)} ({examples}). Leave"
@@ -252,7 +252,7 @@ class ColumnReader:
 
     def _parse_numbers(self, key: str) -> pd.Series:
         values = self.frame[key]
-        known_mark = self.task.decimal or self.habits.get(key) or self.sheet.decimal
+        known_mark = self.task.decimal or self.habits.get(key) or self.raw_table.decimal
         if isinstance(values.dtype, pd.StringDtype) and known_mark in (None, "point"):
             try:  # Arrow converts plainly written numbers much faster than the parser below.
                 return values.astype("float64[pyarrow]")
@@ -282,7 +282,7 @@ class ColumnReader:
         """Take the decimal mark from the most reliable source that has one."""
         column_mark, votes = parser.likely_decimal_mark()
         ambiguous = parser.texts[parser.ambiguous]
-        file_mark = self.sheet.decimal
+        file_mark = self.raw_table.decimal
         mark: Any = (
             self.task.decimal
             or self.habits.get(key)
@@ -335,7 +335,7 @@ class ColumnReader:
         """Give the location and the content of the first cell that holds one of these values."""
         codes, uniques = self.factorize(key)
         positions = np.flatnonzero(np.isin(codes, texts.index))
-        location = self.sheet.locate(key, self.frame.index[positions[0]])
+        location = self.raw_table.locate(key, self.frame.index[positions[0]])
         others = f", one of {len(positions):,} such cells" if len(positions) > 1 else ""
         content = uniques[codes[positions[0]]]
         return f"{location}{others}: {content[:60]!r}"
@@ -353,7 +353,7 @@ def _span_shrinks_when_swapped(dates: pd.Series) -> bool:
     days = dates.dt.normalize().drop_duplicates()
     if len(days) < _MIN_DAYS_TO_CHECK_ORDER:
         return False
-    swapped = day_for_month(days)
+    swapped = swap_day_and_month(days)
     return bool(days.max() - days.min() > _SUSPICIOUS_SPAN_RATIO * (swapped.max() - swapped.min()))
 
 

@@ -90,7 +90,7 @@ def _parse_times_of_day(clocks: pd.Series) -> pd.Series:
     return (moments - pd.Timestamp("2000-01-01", tz="UTC")).take(codes).set_axis(clocks.index)
 
 
-def day_for_month(dates: pd.Series) -> pd.Series:
+def swap_day_and_month(dates: pd.Series) -> pd.Series:
     """Swap day and month, with NaT where the result is not a valid date."""
     parts = {"year": dates.dt.year, "month": dates.dt.day, "day": dates.dt.month}
     days: pd.Series = pd.to_datetime(pd.DataFrame(parts), errors="coerce")

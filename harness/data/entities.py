@@ -16,7 +16,7 @@ _SUFFIXES = ("earlier_count", "hours_since_last", "earlier_mean_amount")
 _ROWS_PER_CHUNK = 500_000
 
 
-def past_names(task: Task) -> list[str]:
+def history_feature_names(task: Task) -> list[str]:
     """List the names of the task's history features, including any that it drops."""
     if not task.time or task.time in task.drop or not task.keeps_history:
         return []
@@ -24,16 +24,16 @@ def past_names(task: Task) -> list[str]:
     return [f"{key}_{suffix}" for key in task.entities for suffix in suffixes]
 
 
-def growing_names(task: Task) -> list[str]:
+def growing_feature_names(task: Task) -> list[str]:
     """List the history features whose values grow as the history gets longer."""
-    return [name for name in past_names(task) if name.endswith(_SUFFIXES[:2])]
+    return [name for name in history_feature_names(task) if name.endswith(_SUFFIXES[:2])]
 
 
 def _has_amount(task: Task) -> bool:
     return bool(task.amount) and task.amount not in task.drop
 
 
-def past_columns(
+def compute_history_features(
     task: Task,
     times: Floats,
     accounts: Iterable[NDArray[np.uint64]],
@@ -55,7 +55,7 @@ def past_columns(
             if len(members):
                 _fill_chunk(columns, members, hashes[members], time_ranks[members], times, amounts)
         features.extend(columns[:, rows])
-    named_features = zip(past_names(task), features, strict=True)
+    named_features = zip(history_feature_names(task), features, strict=True)
     return {name: values for name, values in named_features if name not in task.drop}
 
 

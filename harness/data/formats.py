@@ -41,13 +41,13 @@ def stream_file(path: Path, task: Task, expected_columns: Collection[str]) -> It
     return _read_chunks(path, task, expected_columns, whole=False)
 
 
-def frame_sheet(frame: pd.DataFrame, name: str, first_row: int = 0) -> RawTable:
+def raw_table_from_frame(frame: pd.DataFrame, name: str, first_row: int = 0) -> RawTable:
     """Wrap a DataFrame as a raw table, with its rows numbered from `first_row`."""
     frame = frame.set_axis(column_names(frame.columns.tolist(), name), axis=1)
     return RawTable(frame.set_axis(pd.RangeIndex(first_row, first_row + len(frame))), name)
 
 
-def kind_of_file(path: Path) -> str:
+def detect_file_format(path: Path) -> str:
     """Name a file's format from its last two suffixes, as the last may be one such as .gz."""
     for suffix in path.suffixes[::-1][:2]:
         if suffix.lower() in _FORMATS_BY_SUFFIX:
@@ -60,14 +60,14 @@ def _read_chunks(
 ) -> Iterator[RawTable]:
     if not path.is_file():
         raise InputError(f"There is no file {path}.")
-    format_name = kind_of_file(path)
+    format_name = detect_file_format(path)
     with _as_input_errors(path, format_name):
         if format_name == "CSV":
             yield from _read_delimited(DelimitedFile(path, task, expected_columns), task, whole)
         elif format_name == "a workbook":
             yield _read_workbook(path, task, expected_columns)
         elif format_name == "ARFF":
-            yield frame_sheet(_read_arff(path, task), path.name)
+            yield raw_table_from_frame(_read_arff(path, task), path.name)
         else:
             if format_name == "Parquet":
                 frames = _read_parquet(path, whole)
@@ -75,7 +75,7 @@ def _read_chunks(
                 frames = _read_json_lines(path, task, whole)
             first_row = 0
             for frame in frames:
-                yield frame_sheet(frame, path.name, first_row)
+                yield raw_table_from_frame(frame, path.name, first_row)
                 first_row += len(frame)
 
 
@@ -176,7 +176,7 @@ def _read_workbook(path: Path, task: Task, expected_columns: Collection[str]) ->
     frame = frame.set_axis(column_names(headers[name], path.name), axis=1)
     frame = drop_blanks(frame.mask(frame == "")).infer_objects()
     lines = frame.index + 1
-    return replace(frame_sheet(frame, path.name), line_number=lambda row: int(lines[row]))
+    return replace(raw_table_from_frame(frame, path.name), line_number=lambda row: int(lines[row]))
 
 
 def _read_arff(path: Path, task: Task) -> pd.DataFrame:

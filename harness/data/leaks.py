@@ -107,7 +107,7 @@ def _row_order_rules(table: Table, rows: Rows, labels: Labels) -> Iterator[_Rule
                 yield str(key), rule, flagged
 
 
-def order_tells_label(table: Table, training: Subset) -> bool:
+def row_order_leaks_label(table: Table, training: Subset) -> bool:
     """Check whether a row's position predicts its label, as in a file that is sorted by label."""
     ids = training.sample(_SAMPLE_ROWS).in_order()
     labels = table.labels[ids]

@@ -79,7 +79,7 @@ class Profile(BaseModel):
         return pd.Series(column.to_categorical(), values.index)
 
 
-def profiles_of(table: Table, private: Collection[str]) -> dict[str, Profile]:
+def build_profiles(table: Table, private: Collection[str]) -> dict[str, Profile]:
     """Profile every feature of a table, without recording values of the `private` ones."""
     times = None if table.events.times is None else pd.Series(table.events.times)
     return {
@@ -88,7 +88,7 @@ def profiles_of(table: Table, private: Collection[str]) -> dict[str, Profile]:
     }
 
 
-def respelled(rows: Rows, profiles: dict[str, Profile]) -> Rows:
+def match_category_case(rows: Rows, profiles: dict[str, Profile]) -> Rows:
     """Give the categories of new rows the upper and lower case that the model was fitted with."""
     columns = {key: profiles[str(key)].match_case(values) for key, values in rows.items()}
     return pd.DataFrame(columns, rows.index, copy=False)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from harness.data.columns import ColumnReader
-from harness.data.entities import past_names
+from harness.data.entities import history_feature_names
 from harness.data.task import Column, Format, Task, plain_words
 
 # An identifier is different in nearly every row. An entity, such as an account, recurs.
@@ -79,10 +79,10 @@ def infer_roles(reader: ColumnReader) -> tuple[dict[str, Column], list[str]]:
 
 def describe_roles(task: Task, features: pd.DataFrame, identifiers: list[str]) -> list[str]:
     """Write the notes that tell the user, at the start of a run, how each column is used."""
-    from_history = [key for key in past_names(task) if key in features]
+    from_history = [key for key in history_feature_names(task) if key in features]
     groups: dict[str, list[str]] = {}
     for key, values in features.drop(columns=from_history).items():
-        groups.setdefault(_FEATURE_HEADINGS[kind_of(values)], []).append(str(key))
+        groups.setdefault(_FEATURE_HEADINGS[feature_kind(values)], []).append(str(key))
     if from_history:
         entity_use = "used through their history"
     elif task.time:
@@ -143,7 +143,7 @@ def _find_amount(numeric_columns: list[str]) -> str | None:
     return candidates[0] if len(candidates) == 1 else None
 
 
-def kind_of(values: pd.Series) -> str:
+def feature_kind(values: pd.Series) -> str:
     """Classify a feature for the user, as "numbers", "times", "categories" or "text"."""
     if not isinstance(values.dtype, pd.CategoricalDtype):
         return "numbers" if values.dtype.kind == "f" else "times"

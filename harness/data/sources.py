@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from harness.data.formats import frame_sheet, read_file
+from harness.data.formats import raw_table_from_frame, read_file
 from harness.data.raw_table import RawTable
 from harness.data.simulator import simulate
 from harness.data.task import Source, Task
@@ -19,7 +19,7 @@ def read_source(task: Task, data: Path | pd.DataFrame | None) -> RawTable:
     """Read the table from `data` if it is given, and otherwise from the task's source."""
     source = task.source
     if isinstance(data, pd.DataFrame):
-        return frame_sheet(data, "the DataFrame")
+        return raw_table_from_frame(data, "the DataFrame")
     if path := data or source.path:
         paths = [path / name for name in source.files] if path.is_dir() else [path]
         if not paths or len(paths) < len(source.files):
@@ -28,7 +28,7 @@ def read_source(task: Task, data: Path | pd.DataFrame | None) -> RawTable:
     elif source.simulate:
         return RawTable(simulate(**source.simulate.model_dump()), "the simulated table")
     elif source.hub:
-        return frame_sheet(_from_hub(source), source.hub)
+        return raw_table_from_frame(_from_hub(source), source.hub)
     elif source.kaggle or source.competition:
         paths = _from_kaggle(source)
     else:

@@ -240,7 +240,7 @@ class Splitter:
                 remedy = "more rows"
             else:
                 remedy = "--split stratified"
-            cause = "".join(f" Note that {note}." for note in late_labels(self._table))
+            cause = "".join(f" Note that {note}." for note in late_label_notes(self._table))
             raise InputError(
                 f"The {kind} split of {self._task.name} leaves {len(subset.fraud)} frauds and"
                 f" {len(subset.legitimate)} legitimate rows for {name}.{cause} Use {remedy}."
@@ -271,7 +271,7 @@ def inner_folds(table: Table, rows: RowIds) -> Positions | None:
     return row_folds
 
 
-def late_labels(table: Table) -> list[str]:
+def late_label_notes(table: Table) -> list[str]:
     """Return a note if a table that is split by time ends with improbably many legitimate rows."""
     if table.task.split.kind != "time":
         return []
@@ -297,13 +297,13 @@ def class_weights(table: Table) -> tuple[float, float]:
     return (1 - base_rate) / (1 - observed_rate), base_rate / observed_rate
 
 
-def evenly_spaced(labels: Labels, max_per_class: int) -> Positions:
+def sample_each_class(labels: Labels, max_per_class: int) -> Positions:
     """Return the positions of an evenly spaced sample of each class, legitimate rows first."""
     classes = (np.flatnonzero(labels == label) for label in (0, 1))
     return np.concatenate([rows[:: len(rows) // max_per_class + 1] for rows in classes])
 
 
-def periods_of(times: NDArray[np.float64], count: int) -> NDArray[np.intp]:
+def assign_periods(times: NDArray[np.float64], count: int) -> NDArray[np.intp]:
     """Assign rows to at most `count` periods of about equal size, numbered from 0.
 
     Rows with equal times share a period.

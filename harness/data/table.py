@@ -12,7 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from harness.data.columns import ColumnReader
-from harness.data.entities import past_columns, past_names
+from harness.data.entities import compute_history_features, history_feature_names
 from harness.data.groups import (
     Groups,
     account_columns,
@@ -121,7 +121,7 @@ class Table:
         task = self.task.model_copy(update={"personal": self.task.personal + added})
         return replace(self, task=task)
 
-    def spelled_out(self) -> Task:
+    def explicit_task(self) -> Task:
         """Return the task with every inferred column role written out."""
         changes = {"columns": self.columns, "other_columns": "drop"}
         return self.task.model_copy(update=changes | {"history": self.task.keeps_history})
@@ -162,13 +162,17 @@ def load_table(task: Task, data: Path | pd.DataFrame | None = None) -> Table:
     columns, left_out = infer_roles(reader)
     task = reader.task
     events = Events(reader)
-    dropped_inputs = [key for key in task.drop if key not in (*task.columns, *past_names(task))]
+    dropped_inputs = [
+        key for key in task.drop if key not in (*task.columns, *history_feature_names(task))
+    ]
     raw_table.require(dropped_inputs, "Check --drop.")
     _check_time_unit(raw_table, reader)
 
     features = read_features(reader, columns)
-    if past_names(task) and events.times is not None:
-        from_history = past_columns(task, events.times, events.accounts.T, events.amounts)
+    if history_feature_names(task) and events.times is not None:
+        from_history = compute_history_features(
+            task, events.times, events.accounts.T, events.amounts
+        )
         features = features.assign(**from_history)
     if features.empty:
         raise InputError(f"{raw_table.name} has no column left to use as a feature.")
@@ -272,7 +276,7 @@ def _split_units(events: Events, features: Rows, labels: Labels) -> NDArray[np.f
         keys = task.split.by or task.accounts[:1]
         if not keys:
             raise InputError("A split by group needs an account column. Name it with --entity.")
-        reader.sheet.require(keys, "Name it with --entity.")
+        reader.raw_table.require(keys, "Name it with --entity.")
         groupings = (group_by_account(reader.factorize(key).codes) for key in keys)
         accounts = reduce(merge_groups, groupings)
         merged = merge_groups_unless_huge(accounts, units)
@@ -293,7 +297,7 @@ def _require_times(events: Events, labels: Labels) -> NDArray[np.float64]:
     missing = np.flatnonzero(np.isnan(seconds) & (labels >= 0))
     if missing.size:
         reader = events.reader
-        location = reader.sheet.locate(str(reader.task.time), missing[0])
+        location = reader.raw_table.locate(str(reader.task.time), missing[0])
         raise InputError(
             f"{location}: the time is missing or impossible ({missing.size:,} such rows). Correct"
             " it, or leave those rows out with --skip-bad-times."

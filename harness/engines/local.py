@@ -14,10 +14,10 @@ from harness.engines.base import Prompt, ScoredBatch, group_duplicates, sum_log_
 from harness.engines.devices import best_dtype
 from harness.engines.memory import (
     devices_of,
+    explain_out_of_memory,
     free_memory,
     is_offloaded,
     is_out_of_memory,
-    needing_memory,
 )
 from harness.engines.packed import PackedForward, check_config
 from harness.engines.plain import PlainForward
@@ -37,7 +37,9 @@ class LocalEngine:
 
     def __init__(self, load: Callable[[], Any], *, batch_tokens: int | None = None) -> None:
         onednn.keep_freed_memory()
-        with needing_memory("to load the model", "Use a smaller model, or --engine device=cpu."):
+        with explain_out_of_memory(
+            "to load the model", "Use a smaller model, or --engine device=cpu."
+        ):
             model, self.forward, path = _choose_forward(load)
         device = self.forward.device
         self.alive = True

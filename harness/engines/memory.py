@@ -26,7 +26,7 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 @contextmanager
-def needing_memory(purpose: str, remedy: str) -> Iterator[None]:
+def explain_out_of_memory(purpose: str, remedy: str) -> Iterator[None]:
     """Turn an out-of-memory error into a `CellError` that names the purpose and a remedy."""
     try:
         yield

@@ -48,7 +48,7 @@ _FRAGMENT_LENGTH = 8
 _DIGEST_ROUNDS = 200_000  # slow, so that guesses at a password are costly to check
 
 
-def recordable(options: dict[str, Any]) -> dict[str, Any]:
+def recordable_options(options: dict[str, Any]) -> dict[str, Any]:
     """Return the options that may be stored with a run: those known to be harmless.
 
     `trust_remote_code` is left out too, because whoever repeats a run must make that decision
@@ -69,7 +69,7 @@ def public_options(options: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def shown_variant(variant: str) -> str:
+def public_variant(variant: str) -> str:
     """Remove credentials from a result row's settings. Folders of format 3 can contain them."""
     settings = re.split(r" (?=[\w.-]+=)", variant)
     return " ".join(
@@ -87,7 +87,7 @@ def public_url(url: str) -> str:
 
 def redact_message(message: str, options: dict[str, Any]) -> str:
     """Replace private option values, and fragments of them, in a library's message."""
-    public = recordable(options)
+    public = recordable_options(options)
     private = [value for name, value in options.items() if public.get(name) != value]
     private += [os.environ.get(name, "").strip() for name in _CREDENTIAL_VARIABLES]
     hidden: set[int] = set()

@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from harness.data.split import Subset
-from harness.engines.options import shown_variant
+from harness.engines.options import public_variant
 from harness.errors import InputError, suggest
 from harness.evaluation.sample import ByClass
 from harness.evaluation.stored import Stored
@@ -95,7 +95,7 @@ def read_result_rows(
         index = store.index()
         for entry in only or index.cells:
             record, names = index.tasks[entry.task], dict(zip(NAMES, entry.line, strict=True))
-            names["variant"] = shown_variant(entry.variant)
+            names["variant"] = public_variant(entry.variant)
             if entry.task in tests and not tests[entry.task].record.same_test(record):
                 names["task"] = f"{entry.task} ({store.folder})"
             if names["task"] not in tests:

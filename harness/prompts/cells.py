@@ -103,7 +103,7 @@ class ColumnInfo:
         return significant(value, 3, whole=True)
 
 
-def facts_of(columns: list[ColumnInfo]) -> dict[str, ColumnFacts | None]:
+def collect_column_facts(columns: list[ColumnInfo]) -> dict[str, ColumnFacts | None]:
     """Return each column's statistics by key, or None for a column that is not numeric."""
     return {column.key: None if column._training is None else column._facts for column in columns}
 

@@ -11,7 +11,7 @@ from harness.config.experiment import Experiment
 from harness.data.history import History
 from harness.data.leaks import find_leaks
 from harness.data.personal import concealed, hashed
-from harness.data.split import Split, Splitter, class_weights, late_labels
+from harness.data.split import Split, Splitter, class_weights, late_label_notes
 from harness.data.table import Rows, Table, load_table
 from harness.errors import InputError
 from harness.methods.decisions import threshold
@@ -144,7 +144,7 @@ class Dataset:
             fold_rates=[fold.base_rate for fold in self.folds] if len(self.folds) > 1 else [],
             rewards=self.task.rewards,
             leaks=find_leaks(self.table, self.split.train),
-            notes=late_labels(self.table),
+            notes=late_label_notes(self.table),
             split_key=split_key,
             features=checksums,
             scores=self.task.scores,

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from harness.config.experiment import Experiment
-from harness.engines.options import recordable
+from harness.engines.options import recordable_options
 from harness.methods.step import installed_version
 from harness.progress import logger
 from harness.running.dataset import Dataset
@@ -81,7 +81,7 @@ def without_private(experiment: Experiment) -> Experiment:
         for name, values in experiment.set.items()
         if not re.search(_PRIVATE_SETTING, name)
     }
-    public = {"set": settings, "engine": recordable(experiment.engine), "url": None}
+    public = {"set": settings, "engine": recordable_options(experiment.engine), "url": None}
     return experiment.model_copy(update=public)
 
 

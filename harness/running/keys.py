@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from harness.data.leaks import order_tells_label
+from harness.data.leaks import row_order_leaks_label
 from harness.running.dataset import Dataset
 from harness.running.grid import Cell
 from harness.running.job import make_pipeline
@@ -76,7 +76,7 @@ def _obstacle(dataset: Dataset, cell: Cell) -> str:
     if cell.shots == 0 and cell.method.needs_labels:
         return "needs labelled rows"
     reads_file_order = cell.method.reads_row_order and not dataset.task.time
-    if reads_file_order and order_tells_label(dataset.table, dataset.split.train):
+    if reads_file_order and row_order_leaks_label(dataset.table, dataset.split.train):
         return (
             "would read the order of the rows, which gives their labels away. Name the time"
             " column with --time, or shuffle the rows"

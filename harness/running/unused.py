@@ -5,7 +5,7 @@ from pathlib import Path
 
 from harness.config.experiment import Experiment
 from harness.config.option import flag
-from harness.data.formats import kind_of_file
+from harness.data.formats import detect_file_format
 from harness.errors import InputError
 from harness.methods.configure import may_use_all_labels, options_without_effect
 from harness.running.tasks import resolve_task
@@ -44,5 +44,5 @@ def _without_effect_on_table(experiment: Experiment) -> Iterator[tuple[str, str]
         if task.history:
             yield "history", reason
     source = task.source.path if experiment.data is None else experiment.data
-    if isinstance(source, Path) and source.is_file() and kind_of_file(source) != "a workbook":
+    if isinstance(source, Path) and source.is_file() and detect_file_format(source) != "a workbook":
         yield "sheet", f"{source.name} is not a workbook"

@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from pandas.api.types import union_categoricals
 
-from harness.data.entities import past_columns, past_names
+from harness.data.entities import compute_history_features, history_feature_names
 from harness.data.history import History
 from harness.data.table import Events, RowIds, Rows
 from harness.data.task import Task
@@ -54,12 +54,14 @@ class EventLog:
 
     def features(self, task: Task, ids: RowIds) -> Rows:
         """What their accounts did before these rows."""
-        if not past_names(task):
+        if not history_feature_names(task):
             return pd.DataFrame(index=ids)
         times, amounts = self._column("time"), self._column("amount")
         assert times is not None
         accounts = [own.to_numpy() for _, own in self.events.filter(like="account").items()]
-        return pd.DataFrame(past_columns(task, times, accounts, amounts, ids), ids, copy=False)
+        return pd.DataFrame(
+            compute_history_features(task, times, accounts, amounts, ids), ids, copy=False
+        )
 
     def history(self, task: Task) -> History:
         rows = self.columns

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from harness.config.commands import FitOptions
-from harness.data.entities import past_names
-from harness.data.profile import profiles_of
+from harness.data.entities import history_feature_names
+from harness.data.profile import build_profiles
 from harness.data.split import Subset, inner_folds
 from harness.data.table import Labels, Table
 from harness.data.task import Source
@@ -108,7 +108,7 @@ def _log_rows(dataset: Dataset, job: Job) -> None:
 
 def _make_manifest(dataset: Dataset, job: Job, pipeline: SavedPipeline) -> ModelManifest:
     table = dataset.table
-    task = table.spelled_out()
+    task = table.explicit_task()
     inputs = job.data.train.rows.columns
     input_columns = {
         "source": Source(),
@@ -123,7 +123,7 @@ def _make_manifest(dataset: Dataset, job: Job, pipeline: SavedPipeline) -> Model
         task=task.model_copy(update=input_columns),
         habits=table.events.reader.habits,
         clocks=table.events.reader.clocks,
-        profiles=profiles_of(replace(table, features=features), dataset.mask.columns),
+        profiles=build_profiles(replace(table, features=features), dataset.mask.columns),
         masked=pipeline.masked,
         concealed=task.personal,
         identifiers=table.identifiers,
@@ -135,7 +135,7 @@ def _make_manifest(dataset: Dataset, job: Job, pipeline: SavedPipeline) -> Model
 
 
 def _pack_past(table: Table, method: Method) -> Files | None:
-    has_account_features = past_names(table.task) and not method.score_columns
+    has_account_features = history_feature_names(table.task) and not method.score_columns
     if not (method.needs_history or has_account_features):
         return None
     log = EventLog.of(

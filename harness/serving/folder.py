@@ -6,7 +6,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.data.entities import past_names
+from harness.data.entities import history_feature_names
 from harness.errors import InputError
 from harness.methods.storage import IF_DAMAGED, SavedPipeline, SavedStep
 from harness.progress import logger
@@ -42,7 +42,7 @@ class SavedModel:
             logger.warning(f"{folder} ranks by its score, but {record.notes[-1]}.")
             manifest.fit = record
         pipeline = SavedPipeline(manifest.method, steps, record, manifest.masked, folder)
-        has_past = pipeline.needs_history or past_names(manifest.task)
+        has_past = pipeline.needs_history or history_feature_names(manifest.task)
         return cls(manifest, pipeline, _read_part(folder / "past", manifest) if has_past else None)
 
     def write(self, folder: Path) -> None:

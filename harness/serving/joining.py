@@ -8,8 +8,8 @@ import pandas as pd
 import pyarrow as pa
 
 from harness.data.columns import SECONDS, ColumnReader
-from harness.data.dates import day_for_month
-from harness.data.entities import past_names
+from harness.data.dates import swap_day_and_month
+from harness.data.entities import history_feature_names
 from harness.data.history import Floats, History
 from harness.data.table import Events, RowIds, Rows
 from harness.errors import InputError
@@ -88,13 +88,13 @@ class Joiner:
             seconds = np.asarray((dates - pd.Timestamp(0)).dt.total_seconds(), np.float64)
             return bool(seconds.min() >= end) and not gap_before(seconds, known)
 
-        if not follow_on(dates) and follow_on(day_for_month(dates)):
+        if not follow_on(dates) and follow_on(swap_day_and_month(dates)):
             reader.refuse_date_order(key)
 
     def _check_gap(self, memory: AccountHistory, span: slice, data: pd.DataFrame | Path) -> None:
         task = self.new_rows.task
         links_accounts = len(memory.past.columns.columns) and task.entities and task.time
-        if self.allow_gap or not (past_names(task) or links_accounts):
+        if self.allow_gap or not (history_feature_names(task) or links_accounts):
             return
         others: Floats = np.append(
             memory.times(slice(span.start)), memory.times(slice(span.stop, None))

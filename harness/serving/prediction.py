@@ -13,7 +13,7 @@ from harness.config.commands import PredictOptions
 from harness.config.data import FileOptions
 from harness.config.methods import BackendOptions
 from harness.data.columns import ColumnReader
-from harness.data.entities import growing_names
+from harness.data.entities import growing_feature_names
 from harness.data.history import History
 from harness.data.profile import DriftCheck
 from harness.data.table import Rows, read_scores
@@ -86,7 +86,7 @@ class Predictor:
             joiner = Joiner(new_rows, options.allow_gap, options.remember)
             joined = joiner.join(self._history or self._saved_history(), [*options.earlier, data])
 
-        drift = DriftCheck(manifest.profiles, growing_names(manifest.task))
+        drift = DriftCheck(manifest.profiles, growing_feature_names(manifest.task))
         readers = new_rows.readers(data, options.keep)
         first = next(readers)  # A file that lacks a column is refused before a model loads.
         with ProgressBar(1) as progress:

@@ -8,9 +8,9 @@ from typing import Any
 import pandas as pd
 
 from harness.data.columns import ColumnReader
-from harness.data.formats import frame_sheet, stream_file
+from harness.data.formats import raw_table_from_frame, stream_file
 from harness.data.personal import concealed
-from harness.data.profile import respelled
+from harness.data.profile import match_category_case
 from harness.data.raw_table import RawTable
 from harness.data.table import Rows, read_features
 from harness.data.task import Task
@@ -37,20 +37,25 @@ class NewRows:
         needed = self._needed_columns()
         if isinstance(data, pd.DataFrame):
             if self._frame is None or self._frame[0] is not data:
-                self._frame = data, self._reader(frame_sheet(data, "the DataFrame"), habits)
+                self._frame = (
+                    data,
+                    self._reader(raw_table_from_frame(data, "the DataFrame"), habits),
+                )
             readers: Iterable[ColumnReader] = [self._frame[1]]
         else:
             readers = (self._reader(own, habits) for own in stream_file(data, self.task, needed))
         for reader in readers:
-            reader.sheet.require(needed, "The model was fitted with it.")
-            reader.sheet.require(keep, "Check --keep.")
-            self.notes |= dict.fromkeys(reader.sheet.notes)
+            reader.raw_table.require(needed, "The model was fitted with it.")
+            reader.raw_table.require(keep, "Check --keep.")
+            self.notes |= dict.fromkeys(reader.raw_table.notes)
             yield reader
 
     def features(self, reader: ColumnReader) -> Rows:
         """Apart from the accounts' past."""
         if self._features is None or self._features[0] is not reader:
-            rows = respelled(read_features(reader, self.task.columns), self.manifest.profiles)
+            rows = match_category_case(
+                read_features(reader, self.task.columns), self.manifest.profiles
+            )
             self._features = reader, concealed(rows, self.manifest.concealed)
         return self._features[1]
 

@@ -9,7 +9,7 @@ from typing import Any
 from harness.config.data import ColumnOptions, FileOptions
 from harness.config.experiment import Experiment, parse_experiment
 from harness.config.option import describe_options
-from harness.data.roles import kind_of
+from harness.data.roles import feature_kind
 from harness.errors import printable
 from harness.files import TASKS
 from harness.running.dataset import Dataset
@@ -31,7 +31,7 @@ def write_task(name: str, options: dict[str, Any]) -> Path:
     if isinstance(experiment.data, Path):
         experiment = experiment.model_copy(update={"task": str(experiment.data), "data": None})
     dataset = Dataset(experiment)
-    task = dataset.table.spelled_out()
+    task = dataset.table.explicit_task()
     target = name if "data" in options else task.name
     is_path = Path(target).suffix or "/" in target
     folder = Path(target).parent if is_path else Path(TASKS.folder)
@@ -54,7 +54,7 @@ def write_task(name: str, options: dict[str, Any]) -> Path:
     ]
     for key, column in task.columns.items():
         description = column.model_dump(exclude_none=True) | {"name": task.plain_name(key)}
-        kind = kind_of(dataset.table.features[key])
+        kind = feature_kind(dataset.table.features[key])
         lines.append(f"  {_as_yaml(key)}: {_as_yaml(description)}  # {kind}")
     return TASKS.create(target, printable("\n".join(lines)) + "\n")
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from harness.data.split import evenly_spaced
+from harness.data.split import sample_each_class
 from harness.data.table import Labels, Matrix
 from harness.process import cores
 
@@ -26,7 +26,7 @@ def discretise(matrix: Matrix, labels: Labels, bins: int) -> Codes:
     """
     from sklearn.tree import DecisionTreeClassifier
 
-    sample = evenly_spaced(labels, _MOST_ROWS_FOR_CUTS)
+    sample = sample_each_class(labels, _MOST_ROWS_FOR_CUTS)
 
     def coded(values: Matrix) -> Codes:
         cuts = np.empty(0)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
-from harness.data.split import evenly_spaced
+from harness.data.split import sample_each_class
 from harness.data.table import Labels, Matrix, Positions, Rows
 from harness.data.task import Task
 from harness.errors import CellError
@@ -92,7 +92,7 @@ class Ranked(Selection):
         width = matrix.shape[1]
         if (count := self.settings.count or min(_USUAL_COUNT, -(-width // 2))) >= width:
             return np.arange(width)
-        sample = evenly_spaced(labels, _MOST_ROWS_OF_A_CLASS)
+        sample = sample_each_class(labels, _MOST_ROWS_OF_A_CLASS)
         scaled = MatrixScaler.of(matrix[sample])(matrix[sample])[:, :width].astype(np.float64)
         with warnings.catch_warnings(action="ignore"):  # a constant column ranks last, unsaid
             return np.sort(self.best(scaled, labels[sample], count))

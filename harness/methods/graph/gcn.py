@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from harness.data.history import Floats
-from harness.data.split import evenly_spaced
+from harness.data.split import sample_each_class
 from harness.data.table import Labels, Matrix, RowIds, Rows
 from harness.data.task import Task
 from harness.methods.features.scaling import FeatureScaler
@@ -84,7 +84,7 @@ class Gcn(Learner):
         Graph.of(context, self.space, settings, charge=True)
         nodes, stopping = self._nodes(context, rows), None
         if held:
-            kept = evenly_spaced(held.labels, _MOST_FOR_STOPPING)
+            kept = sample_each_class(held.labels, _MOST_FOR_STOPPING)
             stopping = held.rows.index.to_numpy()[kept], held.labels[kept]
         self.network = self._untrained(context)
         course = TrainingSettings(

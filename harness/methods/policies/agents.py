@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from harness.data.history import Floats
-from harness.data.split import evenly_spaced
+from harness.data.split import sample_each_class
 from harness.data.table import Labels, Matrix
 from harness.methods.policies.policy import Feedback, PolicySettings, RowPolicy
 from harness.methods.policies.transactions import Transactions, at_rate
@@ -165,6 +165,6 @@ class Ppo(Agent):
 
 def _sample(rows: Transactions, labels: Labels, context: Context) -> Transactions:
     """Some rows of each class, evenly spaced."""
-    kept = evenly_spaced(labels, _ROWS_FOR_CURVES)
+    kept = sample_each_class(labels, _ROWS_FOR_CURVES)
     chances = at_rate(labels[kept], context.base_rate)
     return Transactions(rows.features[kept], rows.payoffs[kept], chances)

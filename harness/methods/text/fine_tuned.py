@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from harness.data.table import Labels, Rows
-from harness.engines.memory import free_memory, needing_memory
+from harness.engines.memory import explain_out_of_memory, free_memory
 from harness.errors import CellError
 from harness.methods.step import Context
 from harness.methods.text.model import TextModel
@@ -83,7 +83,7 @@ class FineTunedModel(TextModel):
         """Run work that loads the model, on a device that an engine may be using too."""
         way_out = "Use a smaller model, a lower batch_size or --engine device=cpu."
         try:
-            with needing_memory(f"for {self.settings.model}", way_out):
+            with explain_out_of_memory(f"for {self.settings.model}", way_out):
                 return context.engines.beside(work)
         finally:
             if self.engine.where != "cpu":  # the optimizer and the activations took gigabytes

@@ -18,7 +18,7 @@ from harness.engines.backends import CLUSTER_DEVICE, CLUSTER_DTYPE, EngineSpec, 
 from harness.errors import TooLongError
 from harness.files import Strict
 from harness.methods.step import Context, LabelledRows, Learner, Scores
-from harness.prompts.cells import describe_columns, facts_of
+from harness.prompts.cells import collect_column_facts, describe_columns
 from harness.prompts.prompter import PromptFormat
 from harness.prompts.selection import informative_columns
 from harness.prompts.template import Template
@@ -110,7 +110,7 @@ class TextModel(Learner):
         self.prepare(rows, labels, context)
 
     def save(self, context: Context) -> State:
-        return {"columns": facts_of(self._wording.columns)}
+        return {"columns": collect_column_facts(self._wording.columns)}
 
     def load(self, state: State, context: Context) -> None:
         self._open(list(state["columns"]), state["columns"], context)

@@ -11,7 +11,7 @@ import pandas as pd
 import yaml
 
 from harness.config.results import ReviewOptions
-from harness.engines.options import recordable
+from harness.engines.options import recordable_options
 from harness.errors import HarnessError
 from harness.evaluation.confusion import Confusion
 from harness.evaluation.measured import Measured
@@ -168,7 +168,7 @@ def _coarseness(measured: Measured) -> str:
 def _without_credentials(experiment: dict[str, Any]) -> dict[str, Any]:
     """A folder of format 3 can hold some."""
     return experiment | (
-        {"engine": recordable(experiment["engine"])} if "engine" in experiment else {}
+        {"engine": recordable_options(experiment["engine"])} if "engine" in experiment else {}
     )
 
 

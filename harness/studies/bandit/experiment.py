@@ -10,7 +10,7 @@ import pandas as pd
 
 from harness.config.experiment import Experiment
 from harness.config.studies import REGRET_POINTS, BanditSettings
-from harness.data.split import periods_of
+from harness.data.split import assign_periods
 from harness.data.table import RowIds, Table
 from harness.errors import InputError
 from harness.evaluation.dependence import Clusters
@@ -40,7 +40,7 @@ def run_bandit(experiment: Experiment, settings: BanditSettings) -> BanditResult
     dataset, rows = segment(experiment, settings)
     period = np.zeros(len(rows), np.intp)
     if settings.periods > 1:
-        period = periods_of(dataset.table.times()[rows.index], settings.periods)
+        period = assign_periods(dataset.table.times()[rows.index], settings.periods)
     rows = with_rewards(rows).assign(period=period)
     if not rows["reward"].any():
         raise InputError("No fraud among these rows has an amount, so no arm would pay anything.")

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from harness.config.studies import StreamSettings
 from harness.data.history import Floats
-from harness.data.split import Subset, periods_of
+from harness.data.split import Subset, assign_periods
 from harness.data.table import Rows
 from harness.methods.policies.rewards import RewardScheme
 from harness.prompts.selection import Neighbours
@@ -31,7 +31,7 @@ class Stream:
     def __init__(self, dataset: Dataset, test: Subset, settings: StreamSettings, seed: int) -> None:
         self.dataset, self.settings, self.seed = dataset, settings, seed
         rows, sizes = test.rows(), (len(test.legitimate), len(test.fraud))
-        period = periods_of(dataset.table.times()[rows], settings.periods)
+        period = assign_periods(dataset.table.times()[rows], settings.periods)
         self._rows = [rows[period == number] for number in range(period.max() + 1)]
         self.periods = len(self._rows)
         self.drift_begins = int(settings.drift_at * self.periods)
