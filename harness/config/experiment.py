@@ -11,7 +11,7 @@ from harness.config.methods import (
     LanguageModelOptions,
     MethodOptions,
 )
-from harness.config.option import Options, option
+from harness.config.option import Options
 from harness.config.types import Name
 from harness.files import TASKS, read_yaml, validate
 
@@ -23,10 +23,8 @@ class Experiment(
 ):
     """The keys of an experiment file. A command's options add to them."""
 
-    task: Name | None = option(None, "A task or a data file.", example="paysim", hidden=True)
-    paper: dict[str, Any] | None = option(
-        None, "What `harness reproduce` compares with.", example={}, hidden=True
-    )
+    task: Name | None = None  # On the command line and in Python, this is the first argument.
+    paper: dict[str, Any] | None = None  # What `harness reproduce` compares the results with.
 
     not_from_files: ClassVar[tuple[str, ...]] = ()  # Keys that mean something else to a command.
     _inherited: frozenset[str] = frozenset()

@@ -114,7 +114,8 @@ def describe_options(options: type[Options]) -> list[OptionHelp]:
     described: dict[str, OptionHelp] = {}
     for group in options.__mro__:
         for name in get_annotations(group):
-            if name in options.model_fields and name not in options.unused:
+            field = options.model_fields.get(name)
+            if field and field.description and name not in options.unused:
                 described.pop(name, None)  # A redeclared option keeps its first place.
                 described[name] = _describe(options, name, getattr(group, "subject", ""))
     subjects = list(dict.fromkeys(entry.subject for entry in described.values()))
