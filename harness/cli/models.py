@@ -41,7 +41,7 @@ def fit(task: TaskName, **options: Any) -> None:
 def predict(
     model: Annotated[
         Path,
-        typer.Argument(metavar="MODEL", help="A folder from `harness fit`.", show_default=False),
+        typer.Argument(metavar="MODEL", help="A folder from 'harness fit'.", show_default=False),
     ],
     file: Annotated[
         Path,

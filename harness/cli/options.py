@@ -15,7 +15,7 @@ TaskName = Annotated[
     typer.Argument(
         metavar="TASK",
         help="A data file (with --label), a task's name or YAML file, or an experiment's YAML file."
-        " `harness task list` shows the built-in tasks.",
+        " 'harness task list' shows the built-in tasks.",
         show_default=False,
     ),
 ]
@@ -61,7 +61,7 @@ def with_options(
 def _parameter(entry: OptionHelp) -> inspect.Parameter:
     """Flags pass most values on as text, since the options' own validation explains its errors."""
     value_type: Any = entry.value_type if entry.value_type in (bool, int, float, Path) else str
-    help_text = entry.help
+    help_text = entry.help.replace("`", "'")  # Without colours, backticks would leave no mark.
     if entry.is_list or entry.value_type is dict:
         value_type = list[value_type]
         if entry.takes_several:

@@ -33,8 +33,9 @@ class MethodOptions(PluginOptions):
     method: Several[str] = option(
         ["llm", "random-forest", "xgboost", "lightgbm"],
         "A method to compare: a learner such as lightgbm, or LEARNER:VIEW+VIEW to train it on"
-        " other feature sets (views), as in lightgbm:raw+llm-logits. The command `harness methods`"
-        " lists them.",
+        " other feature sets (views), as in lightgbm:raw+llm-logits. `harness methods` lists them."
+        " LEARNER alone gets the table's own features, the view raw. column:NAME enters a column of"
+        " scores from another system.",
         flags=["-m", "--method"],
         metavar="NAME",
         example=["lightgbm", "logistic:chi2"],

@@ -10,6 +10,19 @@ from pydantic import ConfigDict, Field
 
 from harness.files import Strict
 
+# The order of the help, after the subjects that belong to one command.
+_SHARED_SUBJECTS = (
+    "Methods",
+    "Columns",
+    "Data and split",
+    "Evaluation",
+    "Language models",
+    "Running language models",
+    "Reading the file",
+    "Parallel execution",
+    "Output",
+)
+
 
 class Options(Strict):
     """A group of options. Each field is declared with `option`."""
@@ -110,16 +123,23 @@ class OptionHelp:
 
 
 def describe_options(options: type[Options]) -> list[OptionHelp]:
-    """The options of a command, subject by subject, starting with its own."""
-    described: dict[str, OptionHelp] = {}
+    """The options of a command, subject by subject."""
+    described: dict[str, tuple[bool, OptionHelp]] = {}
     for group in options.__mro__:
+        subject = getattr(group, "subject", "")
         for name in get_annotations(group):
             field = options.model_fields.get(name)
             if field and field.description and name not in options.unused:
-                described.pop(name, None)  # A redeclared option keeps its first place.
-                described[name] = _describe(options, name, getattr(group, "subject", ""))
-    subjects = list(dict.fromkeys(entry.subject for entry in described.values()))
-    return sorted(described.values(), key=lambda entry: subjects.index(entry.subject))
+                entry = _describe(options, name, subject)
+                described.pop(name, None)  # A redeclared option keeps its original place.
+                described[name] = entry.subject != subject, entry
+
+    def place(item: tuple[bool, OptionHelp]) -> tuple[int, bool]:
+        is_from_other_group, entry = item
+        is_shared = entry.subject in _SHARED_SUBJECTS
+        return _SHARED_SUBJECTS.index(entry.subject) if is_shared else -1, is_from_other_group
+
+    return [entry for _, entry in sorted(described.values(), key=place)]
 
 
 def _describe(options: type[Options], name: str, subject: str) -> OptionHelp:
