@@ -1,4 +1,5 @@
 import os
+import sys
 import threading
 from http.server import ThreadingHTTPServer
 
@@ -6,6 +7,8 @@ import pytest
 from support import DISTILBERT, SMALL, random_model
 
 import harness
+from harness.methods.registry import LEARNERS, VIEWS
+from harness.progress import logger
 
 os.environ["HF_UPDATE_DOWNLOAD_COUNTS"] = "0"
 if workers := os.environ.get("PYTEST_XDIST_WORKER_COUNT"):  # they share the cores
@@ -15,6 +18,18 @@ if workers := os.environ.get("PYTEST_XDIST_WORKER_COUNT"):  # they share the cor
 @pytest.fixture(autouse=True)
 def _in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def _restore_global_state(monkeypatch):
+    """Registered methods, plugins' folders and the level of the messages last for one test."""
+    registries = [(names, dict(names)) for names in (LEARNERS, VIEWS)]
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    yield
+    logger.setLevel("INFO")
+    for names, original in registries:
+        names.clear()
+        names.update(original)
 
 
 @pytest.fixture(scope="session")

@@ -15,7 +15,6 @@ import harness
 from harness.cli import app
 from harness.engines import backends
 from harness.files import TASKS
-from harness.methods import registry
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "results" / "README.md"]
@@ -121,6 +120,9 @@ def test_the_manuals_commands_and_code_run(page, desk):
     if page.stem == "commands":
         for task in ("paysim", "simulated"):
             harness.run(task, method=["lightgbm", "logistic"], shots=[8, 64], seeds=1)
+    for code in blocks(page, "python"):
+        if file_name := re.match(r"# (\w+\.py)\n", code):
+            Path(file_name[1]).write_text(code)
     for words in commands(page):
         options_of(words) if re.search("SAMPLES|--backend", " ".join(words)) else run(words)
     for text in blocks(page, "yaml") if page.stem == "commands" else ():
@@ -137,13 +139,14 @@ def test_the_manuals_commands_and_code_run(page, desk):
         ], anchor
 
 
-def test_the_manuals_new_learner_is_short_and_works_everywhere(frame, monkeypatch):
-    (code,) = blocks(ROOT / "docs" / "extending.md", "python")
-    exec(code, names := {})
-    monkeypatch.setitem(registry.LEARNERS, "centroid", names["Centroid"])
-    found = scores(data=frame, method="centroid:chi2", shots=64, set={"centroid.sharpness": 1})
+def test_the_manuals_own_learner_is_short_and_works_everywhere(frame):
+    (code,) = (x for x in blocks(ROOT / "docs" / "extending.md", "python") if "centroid.py" in x)
+    Path("centroid.py").write_text(code)
+    options = {"data": frame, "plugin": "centroid.py"}
+    settings = {"centroid.sharpness": 1}
+    found = scores(method="centroid:chi2", shots=64, set=settings, jobs=2, **options)
     assert found.groupby("label")["score"].mean().is_monotonic_increasing
-    model = harness.fit("simulated", data=frame, method="centroid")
+    model = harness.fit("simulated", method="centroid", **options)
     assert model.predict(frame)["score"].nunique() > 1000 and len(code.splitlines()) < 40
 
 

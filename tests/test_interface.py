@@ -27,7 +27,7 @@ COMMANDS = typer.main.get_command(app).commands
 FUNCTIONS = {
     "run": commands.RunOptions,
     "fit": commands.FitOptions,
-    "predict": commands.PredictOptions,
+    "predict": commands.LoadAndPredictOptions,
     "reproduce": commands.ReproduceOptions,
     "explain": commands.ExplainOptions,
     "show_prompts": commands.PromptOptions,
@@ -74,8 +74,11 @@ def test_a_type_checker_sees_the_keywords_and_accepts_their_shorthands():
         "harness.run('simulated', method='lightgbm', shots=4).head()\n"
     )
     root = Path(harness.__file__).parents[1]
-    command = [sys.executable, "-m", "mypy", "--follow-imports=silent", Path("use.py").resolve()]
-    done = subprocess.run(command, capture_output=True, text=True, cwd=root)
+    followed = "harness,harness.api.*,harness.config.*,harness.files,pydantic.*"
+    Path("mypy.ini").write_text(
+        f"[mypy]\nmypy_path={root}\nfollow_imports=skip\n[mypy-{followed}]\nfollow_imports=silent"
+    )
+    done = subprocess.run([sys.executable, "-m", "mypy", "use.py"], capture_output=True, text=True)
     assert "Success" in done.stdout and "test_rows: " in done.stdout, done.stdout
 
 

@@ -24,7 +24,6 @@ from support import cli, scores
 import harness
 from benchmarks.cases import load_dataset
 from harness import InputError
-from harness.methods import registry
 from harness.process import IsolatedProcess
 
 THREE_LINES = """import harness
@@ -48,17 +47,6 @@ harness.register("gap", MeanGap())
 OPTIONS = {"label": "fraud", "folds": 1, "shots": "all"}
 
 
-@pytest.fixture(autouse=True)
-def _forget_registrations(monkeypatch):
-    before = dict(registry.LEARNERS), dict(registry.VIEWS)
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    yield
-    sys.modules.pop("helper", None)
-    for registered, original in zip((registry.LEARNERS, registry.VIEWS), before, strict=True):
-        registered.clear()
-        registered.update(original)
-
-
 @pytest.fixture
 def rows():
     random = np.random.default_rng(0)
@@ -73,7 +61,8 @@ def own_class():
     Path("own").mkdir()
     Path("own/helper.py").write_text("def squash(x):\n    return x / 2\n")
     Path("own/gap.py").write_text(OWN_CLASS)
-    return Path("own/gap.py")
+    yield Path("own/gap.py")
+    sys.modules.pop("helper", None)
 
 
 def rows_left(**options):

@@ -2,6 +2,7 @@ import os
 import shutil
 import signal
 import socket
+import sys
 import time
 from contextlib import closing
 from importlib.util import find_spec
@@ -12,6 +13,7 @@ import pandas as pd
 import psutil
 import pytest
 from support import experiment, scores
+from test_plugins import OWN_CLASS
 from threadpoolctl import threadpool_limits
 
 import harness
@@ -258,6 +260,19 @@ def test_either_kind_of_address_scores_and_names_another_version_of_ray(
     with pytest.raises(InputError, match=f"runs Ray {theirs} on Python .*this machine Ray 2.0.0"):
         harness.run("simulated", ray=address, **options)
     assert not ray.is_initialized()
+
+
+@pytest.mark.ray
+def test_a_plugin_runs_on_a_cluster_that_cannot_see_its_files(cluster, frame):
+    made, _ = cluster
+    Path("own").mkdir()
+    Path("own/helper.py").write_text("def squash(x):\n    return x / 2\n")
+    Path("own/gap.py").write_text(OWN_CLASS)
+    options = {"data": frame, "method": "gap", "shots": 8}
+    here = scores(out="here", plugin="own/gap.py", **options)
+    shutil.rmtree("own")
+    assert_same(scores(out="there", ray=made.address, **options), here)
+    del sys.modules["helper"]
 
 
 @pytest.mark.ray

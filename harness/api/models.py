@@ -7,7 +7,7 @@ from typing import Any, Self
 import pandas as pd
 
 from harness.api.keywords import TaskLike, read_keywords, takes
-from harness.config.commands import FitOptions, PredictOptions
+from harness.config.commands import FitOptions, LoadAndPredictOptions, PredictOptions
 from harness.config.experiment import parse_options
 from harness.config.methods import PluginOptions
 from harness.data.history import Floats
@@ -60,8 +60,6 @@ class Model:
         """Like `predict`, but yield the result in parts, for a file that does not fit in memory."""
         if not isinstance(data, str | Path | pd.DataFrame):
             raise InputError(f"Give a file's path or a DataFrame, and not a {type(data).__name__}.")
-        if "plugin" in options:
-            raise InputError("A model needs its plugin when it is loaded. Give it to load_model.")
         source = data if isinstance(data, pd.DataFrame) else Path(data)
         return self._predictor.predictions(source, parse_options(PredictOptions, options))
 
@@ -135,7 +133,7 @@ def load_model(folder: str | Path, **options: Any) -> Model:
     return Model(SavedModel.read(Path(folder)))
 
 
-@takes(PredictOptions)
+@takes(LoadAndPredictOptions)
 def predict(model: Model | str | Path, data: TaskLike, **options: Any) -> pd.DataFrame:
     """Score new rows with a model or a model's folder.
 

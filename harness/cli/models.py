@@ -9,7 +9,7 @@ import typer
 
 import harness
 from harness.cli.options import TaskName, with_options
-from harness.config.commands import FitOptions, PredictOptions
+from harness.config.commands import FitOptions, LoadAndPredictOptions
 from harness.errors import InputError
 
 app = typer.Typer()
@@ -37,7 +37,7 @@ def fit(task: TaskName, **options: Any) -> None:
     epilog="Example: harness predict models/trees week.csv --keep id --budget 1%",
     rich_help_panel=_PANEL,
 )
-@with_options(PredictOptions, without=("remember",))
+@with_options(LoadAndPredictOptions, without=("remember",))
 def predict(
     model: Annotated[
         Path,

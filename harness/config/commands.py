@@ -87,7 +87,8 @@ class FitOptions(SingleFitOptions):
     out: Path | None = changed(
         Experiment,
         "out",
-        help="The folder to save the model in. An earlier model there is replaced.",
+        help="The folder to save the model in, which the command line requires. An earlier model"
+        " there is replaced.",
         default_text="",
         subject="Methods",
         example="models/trees",
@@ -144,7 +145,7 @@ class EnvironmentOptions(SingleFitOptions):
     )
 
 
-class PredictOptions(FileOptions, PluginOptions, BackendOptions):
+class PredictOptions(FileOptions, BackendOptions):
     subject = "Predictions"
 
     keep: Several[str] = option(
@@ -181,6 +182,17 @@ class PredictOptions(FileOptions, PluginOptions, BackendOptions):
         subject=BackendOptions.subject,
         metavar="ID|DIR",
         example="models/smollm",
+    )
+
+
+class LoadAndPredictOptions(PredictOptions, PluginOptions):
+    subject = "Predictions"
+
+    plugin: Several[Path] = changed(
+        PluginOptions,
+        "plugin",
+        help="The Python file that registers the model's method, if that has code of your own.",
+        subject=subject,
     )
 
 

@@ -18,6 +18,7 @@ from harness.methods.platt import calibrate, runs_backwards
 from harness.methods.policies.policy import Feedback, Policy
 from harness.methods.step import Context, LabelledRows, Learner, Scores, all_scores, check_scores
 from harness.methods.storage import SavedStep, load_step, save_step
+from harness.methods.text.encoder import Encoder
 from harness.store.records import FitRecord
 
 
@@ -96,6 +97,7 @@ class CalibratedLearner:
         return map(check_scores, self.learner.apply(features, context, member))
 
     def column_weights(self, features: Rows, context: Context) -> pd.DataFrame:
+        assert isinstance(self.learner, Encoder)
         return self.learner.column_weights(features, context)
 
     def explore(self, features: Rows, context: Context) -> Floats:

@@ -94,7 +94,7 @@ def make_spec(
     spec = StepSpec(name, step_class, settings, shown=_changed(settings))
     if code:
         code.send_by_value()
-        spec = replace(spec, code=code.key)
+        spec = replace(spec, code=code.identity)
     owner = settings_owner(step_class)
     if issubclass(owner, TextModel):
         engine = owner.choose_engine(settings, engine_settings)

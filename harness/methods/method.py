@@ -9,7 +9,9 @@ from harness.data.split import Count
 from harness.data.table import Rows
 from harness.data.task import Task
 from harness.engines.backends import EngineSpec
+from harness.methods.plugins.code import CodeIdentity
 from harness.methods.step import Learner, Step, View
+from harness.methods.text.encoder import Encoder
 from harness.methods.text.model import TextModel
 from harness.prompts.template import Template
 
@@ -25,7 +27,7 @@ class StepSpec:
     engine: EngineSpec | None = None
     # For a view of a language model: that model's class, whose settings these are.
     source_class: type[TextModel] | None = None
-    code: str | None = None  # For a user's own step: the fingerprint of its code.
+    code: CodeIdentity | None = None  # For a user's own step, as it was before any fit.
     shown: dict[str, Any] = field(default_factory=dict)  # The settings that are not the default.
 
     def build(self) -> Any:
@@ -39,7 +41,7 @@ class StepSpec:
         else:
             step = step_class(self.settings)
         if self.code:  # A subclass must not be served the cached work of its parent.
-            step.cache_name = self.code
+            step.cache_name = self.code.key
         return step
 
     def with_settings(self, changes: dict[str, Any]) -> "StepSpec":
@@ -121,6 +123,8 @@ class Method:
             step.check(task)
 
     def check_explainable(self) -> None:
+        """Raise an InputError if its encoder cannot say how much weight it gave each column."""
+        assert isinstance(self._learner, Encoder)
         self._learner.check_explainable()
 
     def select(self, features: Rows, scores: Rows) -> Rows:
@@ -195,7 +199,7 @@ class Method:
         view_identities = [view.identity(task) for view in self._views]
         if any(view_identities):
             identity["view_settings"] = view_identities
-        if code := [spec.code for spec in self.specs if spec.code]:
+        if code := [spec.code.key for spec in self.specs if spec.code]:
             identity["code"] = code
         return identity
 

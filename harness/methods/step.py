@@ -218,14 +218,6 @@ class Learner(Step, ABC):
         """After `fit`: the settings that would train it as long without a validation set."""
         return {}
 
-    def check_explainable(self) -> None:
-        """Raise an InputError if it cannot say how much weight it gave each column."""
-        raise NotImplementedError
-
-    def column_weights(self, row: Rows, context: Context) -> pd.DataFrame:
-        """Return `column`, `value` and `weight` for one row, the heaviest column first."""
-        raise NotImplementedError
-
     @abstractmethod
     def fit(self, rows: Rows, labels: Labels, context: Context) -> None: ...
 

@@ -74,7 +74,7 @@ class StepManifest(BaseModel):
                 f"{place} needs version {self.version} of '{self.name}', which is not installed."
                 " Upgrade tabular-harness, or use the version that fitted it."
             )
-        if code and self.code and code.fingerprint != self.code:
+        if code and self.code and code.identity.fingerprint != self.code:
             logger.warning(
                 f"The code, parameters or libraries of '{self.name}' have changed since {place} was"
                 " fitted, so its scores may have changed too. Fit it again."
@@ -166,8 +166,8 @@ def save_step(spec: StepSpec, step: Step, training: LabelledRows, context: Conte
         template=spec.template.source if spec.template else None,
         rendering_version=RENDERING_VERSION,
     )
-    if code := user_code(spec.step_class):
-        manifest.code = code.fingerprint
+    if spec.code:
+        manifest.code = spec.code.fingerprint
         return _save_users_step(spec, step, manifest, training, context)
     return SavedStep(manifest, spec.step_class, _CODEC.pack(step.save(context)))
 

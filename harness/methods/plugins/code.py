@@ -11,7 +11,7 @@ from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
 from types import CodeType, FunctionType, MappingProxyType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -21,6 +21,13 @@ _PACKAGE = __name__.partition(".")[0]
 _PACKAGE_FOLDER = Path(__file__).parents[2]
 _LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
+
+
+class CodeIdentity(NamedTuple):
+    """Both are the same in any folder and under any module name."""
+
+    fingerprint: str  # Of the code and parameters in memory. A saved model records it.
+    key: str  # Of those and the text of the source files. A cell's key includes it.
 
 
 class UserCode:
@@ -38,14 +45,11 @@ class UserCode:
         self._seen: dict[int, tuple[int, Any]] = {}
         # The class for a registered estimator is ours, and only its attributes are the user's.
         description = self._describe([step_class, dict(sorted(vars(step_class).items()))])
-        # It is the same in any folder and under any module name.
-        self.fingerprint = _digest(repr(description).encode())
-
-    @property
-    def key(self) -> str:
-        """The fingerprint together with the text of the source files, for the run folder's keys."""
+        fingerprint = _digest(repr(description).encode())
         sources = sorted(_digest(path.read_bytes()) for path in self._files if path.is_file())
-        return _digest("".join([self.fingerprint, *sources]).encode())
+        self.identity = CodeIdentity(
+            fingerprint, _digest("".join([fingerprint, *sources]).encode())
+        )
 
     def send_by_value(self) -> None:
         """Have other processes get its code with each job, since they may not have its files."""
