@@ -4,6 +4,7 @@ import ast
 import inspect
 import logging
 import pickle
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -21,6 +22,7 @@ from harness.config.experiment import Experiment, parse_options
 from harness.config.option import describe_options, flag
 from harness.data.task import Task
 from harness.engines import backends
+from harness.evaluation.catalogue import METRICS
 from harness.methods.registry import LEARNERS, VIEWS
 
 COMMANDS = typer.main.get_command(app).commands
@@ -61,6 +63,12 @@ def test_flags_experiment_files_and_keywords_are_the_same_options():
     from_file, from_keywords = experiment("all.yaml"), experiment(**examples)
     for name in examples.keys() - {"set"}:  # A method's settings give YAML's text its type.
         assert getattr(from_file, name) == getattr(from_keywords, name), name
+
+
+def test_the_help_names_every_metric():
+    assert set(METRICS) <= set(
+        re.findall(r"\w+", commands.RunOptions.model_fields["metric"].description)
+    )
 
 
 def test_a_task_file_inherits_the_data_options():

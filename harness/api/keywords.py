@@ -71,7 +71,11 @@ def takes(
         signature = inspect.signature(function)
         *positional, _ = signature.parameters.values()
         keywords = [
-            inspect.Parameter(entry.name, inspect.Parameter.KEYWORD_ONLY, default=entry.default)
+            inspect.Parameter(
+                entry.name,
+                inspect.Parameter.KEYWORD_ONLY,
+                default=None if entry.default in ([], {}) else entry.default,
+            )
             for entry in entries
         ]
         function.__signature__ = signature.replace(parameters=[*positional, *keywords])

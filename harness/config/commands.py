@@ -49,7 +49,6 @@ class ReproduceOptions(Experiment):
 class SingleFitOptions(Experiment):
     """The options of a command that fits one method once, instead of a grid."""
 
-    subject = "Methods"
     unused: ClassVar[tuple[str, ...]] = ("jobs", "ray", "seeds", "test_rows")
 
     shots: Shots = changed(
@@ -69,7 +68,9 @@ class SingleFitOptions(Experiment):
     )
     model: Several[Name] | None = changed(Experiment, "model", takes_several=False)
     encoder: Several[Name] | None = changed(Experiment, "encoder", takes_several=False)
-    seed: Seed = option(0, "The random seed, which also draws the shots.", metavar="N", example=1)
+    seed: Seed = option(
+        0, "The random seed, which also draws the shots.", subject="Methods", metavar="N", example=1
+    )
 
 
 class FitOptions(SingleFitOptions):

@@ -12,8 +12,11 @@ class MetricOptions(Options):
 
     metric: CommaList[str] = option(
         [],
-        "A metric to report, such as roc_auc, average_precision, recall, precision, f1 or"
-        " money_saved.",
+        "A metric to report. Of the ranking: roc_auc, average_precision, recall_at_1pct_fpr. Of the"
+        " decisions: accuracy, recall, specificity, false_positive_rate, precision, f1, f2,"
+        " macro_f1, mcc, and reward (the mean payoff per row). Of a review team's work:"
+        " precision_at_budget, recall_at_budget, money_saved. Of the probabilities: brier,"
+        " calibration_error. Of the cost: tokens_per_row, seconds_per_row.",
         default_text="roc_auc in a printed table; all metrics in CSV, JSON and DataFrames",
         metavar="NAME",
         example=["roc_auc", "recall"],
