@@ -3,6 +3,7 @@
 import copy
 import json
 import os
+import pickle
 import sys
 import tomllib
 import weakref
@@ -226,6 +227,25 @@ def test_the_encoder_is_gone_and_the_cache_is_emptied_before_vllm_starts(small, 
     monkeypatch.setattr(backends, "free_memory", free_as_on_a_gpu)
     scores(method=["encoder", "llm"], backend="vllm", **small)
     assert events == [0, "vLLM starts"]
+
+
+@pytest.mark.usefixtures("fake_vllm")
+def test_two_loaded_models_take_turns_with_vllm(frame, tiny, monkeypatch):
+    options = {"data": frame, "method": "llm", "model": tiny, "shots": 2, "backend": "vllm"}
+    first = harness.fit("simulated", **options)
+    second = pickle.loads(pickle.dumps(first))
+    start, engines = vllm.VllmEngine.__init__, []
+
+    def watched(engine, *arguments):
+        assert not any(earlier.alive for earlier in engines)
+        engines.append(engine)
+        start(engine, *arguments)
+
+    monkeypatch.setattr(vllm.VllmEngine, "__init__", watched)
+    for model in (first, first, second, first):
+        model.predict(frame[:2], backend="vllm")
+    first.close()
+    assert len(engines) == 3 and not engines[-1].alive
 
 
 @pytest.mark.parametrize("fits_beside", [True, False])

@@ -7,7 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib.util import find_spec
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
+from weakref import WeakSet
 
 from harness.config.choices import Backend, Dtype
 from harness.engines.base import Engine
@@ -159,7 +160,10 @@ def _vllm_can_run(model: Model, device: str) -> bool:
 class Engines:
     """Holds at most one loaded engine. Requesting a different one frees the current one first."""
 
+    _instances: ClassVar["WeakSet[Engines]"] = WeakSet()
+
     def __init__(self) -> None:
+        self._instances.add(self)
         self.on_start: Callable[[EngineSpec, Engine], None] | None = None
         self._loaded: tuple[EngineSpec, Engine] | None = None
         self._failures: dict[EngineSpec, str] = {}
@@ -173,6 +177,7 @@ class Engines:
         self.close()
         if spec not in self._failures:  # a failed load would fail again, slowly, for every cell
             try:
+                self._make_room_for(spec)
                 self._loaded = spec, self._start_leaving_room(spec)
                 if self.on_start:
                     self.on_start(*self._loaded)
@@ -210,6 +215,13 @@ class Engines:
         if self._loaded:
             self._loaded[1].close()
             self._loaded = None
+
+    def _make_room_for(self, spec: EngineSpec) -> None:
+        """vLLM takes nearly all of a device's memory, so loaded models take turns with it."""
+        for other in list(self._instances):
+            backends = {spec.backend, other._loaded[0].backend} if other._loaded else set()
+            if "vllm" in backends and "server" not in backends:
+                other.close()
 
     def _start_leaving_room(self, spec: EngineSpec) -> Engine:
         if self._spare_bytes.get(spec) and spec not in self._cannot_spare:
