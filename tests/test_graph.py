@@ -16,12 +16,12 @@ QUICK = {"gcn.epochs": 2, "gcn.hidden": 16}
 QUICK_AGENT = {"gcn-dqn.epochs": 3, "gcn-dqn.hidden": 16, "gcn-dqn.steps": 1000}
 
 
-def listed(neighbours):
+def without_padding(neighbours):
     return [[other for other in row if other >= 0] for row in neighbours.tolist()]
 
 
-def before(times, row):
-    """The latest first."""
+def earlier_rows(times, row):
+    """Return the rows before this one, starting with the latest."""
     earlier = [other for other in range(len(times)) if (times[other], other) < (times[row], row)]
     return sorted(earlier, key=lambda other: (times[other], other), reverse=True)
 
@@ -30,20 +30,21 @@ def before(times, row):
 def test_similar_rows_equal_brute_force(seed, width, hours):
     random = np.random.default_rng(seed)
     points = random.normal(0.8, 1, (700, width)).astype(np.float32)
-    points[100:140], points[7] = points[99], 0  # exact ties, and a row without a direction
+    points[100:140] = points[99]  # These are exact ties.
+    points[7] = 0  # A zero vector has no direction.
     times = random.integers(2 * hours, size=700) * 1800.0
     units = points / np.linalg.norm(points.astype(float), axis=1, keepdims=True).clip(1e-30)
     cosines = (units @ units.T).round(9)
     expected = []
     for row in range(700):
-        near = [o for o in before(times, row) if times[row] - times[o] <= 3600]
+        near = [other for other in earlier_rows(times, row) if times[row] - times[other] <= 3600]
         near = [other for other in near if cosines[row, other] > 0.9]
         expected.append(sorted(near, key=lambda other: -cosines[row, other])[:4])
     similar = graph.SimilarRows(points, times, 4, 3600, 0.9)
     some = random.permutation(700)[:50]
-    assert listed(similar(some)) == [expected[row] for row in some]
-    assert listed(similar(np.arange(700))) == expected
-    assert {len(own) for own in expected} == {0, 1, 2, 3, 4}
+    assert without_padding(similar(some)) == [expected[row] for row in some]
+    assert without_padding(similar(np.arange(700))) == expected
+    assert {len(neighbours) for neighbours in expected} == {0, 1, 2, 3, 4}
 
 
 @pytest.mark.parametrize("timed", [True, False])
@@ -53,17 +54,20 @@ def test_shared_accounts_equal_brute_force(timed):
     times = random.integers(20, size=200).astype(float) if timed else np.zeros(200)
     shared = graph.SharedAccounts(accounts, times if timed else None, 3)
     for column in (0, 1):
-        assert listed(shared(np.arange(200), column)) == [
-            [other for other in before(times, row) if own and own in accounts[other]][:3]
-            for row, own in enumerate(accounts[:, column])
+        assert without_padding(shared(np.arange(200), column)) == [
+            [other for other in earlier_rows(times, row) if account and account in accounts[other]][
+                :3
+            ]
+            for row, account in enumerate(accounts[:, column])
         ]
 
 
 def test_aggregates_of_neighbours():
-    points, times = np.array([[0, 9, 1], [4, 9, 3], [1, 9, 6]], np.float32), np.array([0.0, 2, 7])
+    points = np.array([[0, 9, 1], [4, 9, 3], [1, 9, 6]], np.float32)
+    times = np.array([0.0, 2, 7])
     neighbours = np.array([[1, 0, -1], [-1, -1, -1]], np.int32)
-    found = graph.aggregate(points, np.array([0, 2]), times, np.array([2, 0]), neighbours)
-    np.testing.assert_array_equal(found, [[2, 7, 5, 6, 2, 2, 1, 3], [0, *[np.nan] * 7]])
+    features = graph.aggregate(points, np.array([0, 2]), times, np.array([2, 0]), neighbours)
+    np.testing.assert_array_equal(features, [[2, 7, 5, 6, 2, 2, 1, 3], [0, *[np.nan] * 7]])
 
 
 def test_names_are_shared_between_account_columns_and_numbers_are_not(frame):
@@ -86,13 +90,14 @@ def test_names_are_shared_between_account_columns_and_numbers_are_not(frame):
     ],
 )
 def test_later_rows_change_no_earlier_score(method, settings, frame):
-    frame = frame.assign(step=frame["step"] // 24)  # long ties, which the file's order breaks
-    found, job = single_job(data=frame, method=method, set=settings)
+    frame = frame.assign(step=frame["step"] // 24)  # The file's order breaks these many ties.
+    dataset, job = single_job(data=frame, method=method, set=settings)
     pipeline = job.fit()
     test = job.test.index.to_numpy()
 
     def scored(changed):
-        donors, history = np.arange(len(changed)), found.folds[0].history
+        donors = np.arange(len(changed))
+        history = dataset.folds[0].history
         rows = history.rows.iloc[donors].set_axis(changed)
         history.amend(rows, history.times[changed], history.accounts[donors])
         result = pipeline.score(history.rows.loc[test])
@@ -105,12 +110,12 @@ def test_later_rows_change_no_earlier_score(method, settings, frame):
     assert np.abs(scored(test[:200])[200:] - original[200:]).max() > 1e-3
 
 
-def test_reading_in_blocks_changes_no_score(frame, monkeypatch):
+def test_predicting_in_blocks_changes_no_score(frame, monkeypatch):
     from harness.methods.graph import network
 
     options = {"data": frame, "method": "gcn", "shots": 16, "set": {"gcn.epochs": 2}}
     whole = scores(out="whole", **options)["score"]
-    monkeypatch.setattr(network, "_MOST_STATES", 0)
+    monkeypatch.setattr(network, "_MAX_ACTIVATIONS", 0)
     monkeypatch.setattr(network, "_ROWS_AT_ONCE", 64)
     np.testing.assert_allclose(scores(out="blocks", **options)["score"], whole, atol=1e-5)
 
@@ -130,51 +135,62 @@ def test_only_a_graph_sees_what_an_account_did_before():
     options = {"label": "fraud", "entity": "user", "shots": "all", "metric": "roc_auc", "seeds": 1}
     settings = {"gcn.edges": ["auto", "none"], "gcn.epochs": 10, "gcn.hidden": 32}
     table = harness.run(rows, method=["gcn", "xgboost:neighbours"], set=settings, **options)
-    joined, alone, tree = table["value"]
-    assert joined > 0.9 and tree > 0.9 and alone < 0.62
+    with_edges, without_edges, tree = table["value"]
+    assert with_edges > 0.9 and tree > 0.9 and without_edges < 0.62
 
 
 def test_node_features_can_come_from_a_language_model(frame, tiny):
     options = {"model": tiny, "template": "values", "shots": 8, "test_rows": 10, "set": QUICK}
-    found = scores(data=frame[:600], method="gcn:llm-embedding", **options)
-    assert found["score"].nunique() == 10
+    result = scores(data=frame[:600], method="gcn:llm-embedding", **options)
+    assert result["score"].nunique() == 10
 
 
-def test_the_agent_steers_a_threshold_that_is_off():
-    from harness.methods.graph.agent import GROUPS, NEUTRAL, ThresholdAgent, preference
-    from harness.methods.policies.transactions import Transactions, at_rate
+def test_the_agent_corrects_a_shifted_threshold():
+    from harness.methods.graph.agent import (
+        GROUPS,
+        INITIAL_PARAMETERS,
+        ThresholdAgent,
+        decision_function,
+    )
+    from harness.methods.policies.transactions import Transactions, sampling_probabilities
 
     random = np.random.default_rng(0)
     labels = (np.arange(2000) % 4 == 0).astype(np.int8)
-    parts = random.normal((labels[:, None] - 0.5) / 2, 0.5, (2000, GROUPS + 1)).astype(np.float32)
-    parts[:, -1] = 0
-    rows = Transactions(parts, np.array([[1.0, -1], [-1, 1]])[labels], at_rate(labels, 0.5))
-    steersman = ThresholdAgent(rows, 256, 10_000, seed=0)
-    assert [layer.out_features for layer in steersman.agent.q_net.q_net[::2]] == [256, 256, 19]
+    contributions = random.normal((labels[:, None] - 0.5) / 2, 0.5, (2000, GROUPS + 1)).astype(
+        np.float32
+    )
+    contributions[:, -1] = 0
+    rows = Transactions(
+        contributions, np.array([[1.0, -1], [-1, 1]])[labels], sampling_probabilities(labels, 0.5)
+    )
+    tuner = ThresholdAgent(rows, 256, 10_000, seed=0)
+    assert [layer.out_features for layer in tuner.agent.q_net.q_net[::2]] == [256, 256, 19]
     for shift in (-2.5, 2.5):
-        moved = replace(
-            rows, features=parts + np.float32(shift) * (np.arange(GROUPS + 1) == GROUPS)
-        )
-        dials = steersman.steer(moved, NEUTRAL)
-        rewards = [moved.mean_reward(preference(moved.features, d) > 0) for d in (NEUTRAL, dials)]
-        assert rewards[1] > rewards[0] + 0.1 and dials[-1] * shift > 0
+        features = contributions.copy()
+        features[:, -1] = shift
+        shifted = replace(rows, features=features)
+        parameters = tuner.tune(shifted, INITIAL_PARAMETERS)
+        before = shifted.mean_reward(decision_function(features, INITIAL_PARAMETERS) > 0)
+        after = shifted.mean_reward(decision_function(features, parameters) > 0)
+        assert after > before + 0.1 and parameters[-1] * shift > 0
 
 
-def test_both_networks_play_a_stream_and_meet_its_made_up_rows(frame, monkeypatch):
-    amended, amend = [], History.amend
+def test_both_networks_run_in_a_stream_and_see_its_synthetic_rows(frame, monkeypatch):
+    amended = []
+    amend = History.amend
 
-    def watched(history, rows, *links):
+    def recording_amend(history, rows, *links):
         amend(history, rows, *links)
         amended.append(history.rows.loc[rows.index].equals(rows))
 
-    monkeypatch.setattr(History, "amend", watched)
+    monkeypatch.setattr(History, "amend", recording_amend)
     options = {"drift": "sudden", "inject": 3, "periods": 4, "refit_every": 2, "seeds": 1}
-    played = harness.stream(
+    result = harness.stream(
         "simulated", data=frame, method=["gcn", "gcn-dqn"], set=QUICK | QUICK_AGENT, **options
     )
-    modes = played.summary["mode"].groupby(played.summary["policy"].str.split().str[0]).agg(set)
+    modes = result.summary["mode"].groupby(result.summary["policy"].str.split().str[0]).agg(set)
     assert modes["gcn"] == {"frozen", "refit"} and len(modes["gcn-dqn"]) == 3
-    assert amended == [True] * 20 and not played.failed
+    assert amended == [True] * 20 and not result.failed
 
 
 @pytest.mark.parametrize("method", ["gcn", "gcn-dqn", "xgboost:neighbours"])
@@ -186,8 +202,8 @@ def test_a_graph_needs_time_or_accounts(method):
 
 def test_the_networks_rank_real_frauds():
     options = {"method": "gcn", "shots": "all", "set": {"gcn.epochs": 10}}
-    found = scores("paysim", data=real_data("paysim_uniform.csv"), **options)
-    assert roc_auc_score(found["label"], found["score"]) > 0.97
+    result = scores("paysim", data=real_data("paysim_uniform.csv"), **options)
+    assert roc_auc_score(result["label"], result["score"]) > 0.97
 
 
 def test_the_papers_preprocessing(frame):

@@ -18,15 +18,16 @@ from harness.data.task import Rewards
 from harness.methods.features.scaling import MatrixScaler
 from harness.methods.policies import linear_bandits
 from harness.methods.policies.rewards import RewardScheme
-from harness.methods.policies.transactions import Transactions, at_rate
+from harness.methods.policies.transactions import Transactions, sampling_probabilities
 
-AGENTS, BANDITS = ["dqn", "a2c", "ppo"], ["linucb", "lints", "epsilon-greedy"]
-PLAIN = {"label": "fraud", "amount": "amount"}
+AGENTS = ["dqn", "a2c", "ppo"]
+BANDITS = ["linucb", "lints", "epsilon-greedy"]
+ROLES = {"label": "fraud", "amount": "amount"}
 
 
 @pytest.fixture
-def doubtful():
-    """Fraud is 1%, 30% and 90% of the three kinds, and over a third of all rows."""
+def three_kinds():
+    """The three kinds of row have fraud rates of 1%, 30% and 90%, over a third in total."""
     random = np.random.default_rng(0)
     kind = random.integers(3, size=6000)
     fraud = random.random(6000) < np.array([0.01, 0.3, 0.9])[kind]
@@ -35,12 +36,12 @@ def doubtful():
     return pd.DataFrame(rows | {"when": np.arange(6000)})
 
 
-def flagged_kinds(found, rows, by=("kind",)):
-    found = found.join(rows, on="row")
-    shares = found.groupby(["method", *by])["decision"].mean()
+def flagged_kinds(scored, rows, by=("kind",)):
+    shares = scored.join(rows, on="row").groupby(["method", *by])["decision"].mean()
     assert set(shares) <= {0, 1}
     return {
-        method: set(own[own == 1].droplevel(0).index) for method, own in shares.groupby("method")
+        method: set(group[group == 1].droplevel(0).index)
+        for method, group in shares.groupby("method")
     }
 
 
@@ -56,14 +57,16 @@ def test_both_forms_pay_the_rewards_at_the_base_rate(batch, frame):
     def rewards(action, **options):
         env = harness.environment("simulated", data=frame, base_rate=0.3, batch=batch, **options)
         if batch:
-            env.seed(0), env.reset()
+            env.seed(0)
+            env.reset()
             return np.concatenate([env.step(np.full(batch, action))[1] for _ in range(20)])
         env.reset(seed=0)
         steps = [env.step(action) for _ in range(1000)]
         assert [step[3] for step in steps] == [False] * 999 + [True]
         return np.array([step[1] for step in steps])
 
-    passed, flagged = rewards(0), rewards(1)
+    passed = rewards(0)
+    flagged = rewards(1)
     assert set(zip(passed, flagged, strict=True)) == {(1, -5), (-50, 10)}
     assert (flagged == 10).mean() == pytest.approx(0.3, abs=0.05)
     lost = -rewards(0, review_cost=7)
@@ -74,17 +77,19 @@ def test_both_forms_pay_the_rewards_at_the_base_rate(batch, frame):
 
 
 @pytest.mark.parametrize(("rate", "cost"), [(0.001, None), (0.5, None), (0.1, 30), (0.1, 1e6)])
-def test_rewards_for_learning_rank_every_policy_as_the_true_ones_do(rate, cost):
-    labels, amounts = np.int8([0, 0, 0, 1, 1, 1]), np.array([5, 50, 500, 10, 30, 900.0])
+def test_rebalanced_rewards_rank_every_policy_as_the_true_ones_do(rate, cost):
+    labels = np.int8([0, 0, 0, 1, 1, 1])
+    amounts = np.array([5, 50, 500, 10, 30, 900.0])
     payoffs = RewardScheme(Rewards(), cost).payoffs(labels, amounts)
-    true = Transactions(np.zeros((6, 1), np.float32), payoffs, at_rate(labels, rate))
-    shaped, policies = true.for_learning(), np.array(list(product([False, True], repeat=6)))
-    pairs = [(true.mean_reward(policy), shaped.mean_reward(policy)) for policy in policies]
+    true = Transactions(np.zeros((6, 1), np.float32), payoffs, sampling_probabilities(labels, rate))
+    rebalanced = true.rebalanced()
+    policies = np.array(list(product([False, True], repeat=6)))
+    pairs = [(true.mean_reward(policy), rebalanced.mean_reward(policy)) for policy in policies]
     assert np.corrcoef(np.transpose(pairs))[0, 1] == pytest.approx(1, abs=1e-9)
 
 
-@pytest.mark.parametrize(("rate", "worth_it"), [(None, {"mixed", "bad"}), (0.03, {"bad"})])
-def test_policies_decide_at_the_true_rate_not_the_samples(rate, worth_it, doubtful):
+@pytest.mark.parametrize(("rate", "kinds_to_flag"), [(None, {"mixed", "bad"}), (0.03, {"bad"})])
+def test_policies_decide_at_the_true_rate_not_the_samples(rate, kinds_to_flag, three_kinds):
     settings = {f"{agent}.steps": 60_000 for agent in AGENTS}
     options = {
         "method": AGENTS + BANDITS,
@@ -92,18 +97,20 @@ def test_policies_decide_at_the_true_rate_not_the_samples(rate, worth_it, doubtf
         "drop": ["when", "amount"],
         "set": settings,
     }
-    found = flagged_kinds(scores(doubtful, label="fraud", base_rate=rate, **options), doubtful)
-    assert found.pop("pass-everything") == set()
-    assert found == dict.fromkeys([*AGENTS, *BANDITS, "lightgbm"], worth_it)
+    result = flagged_kinds(
+        scores(three_kinds, label="fraud", base_rate=rate, **options), three_kinds
+    )
+    assert result.pop("pass-everything") == set()
+    assert result == dict.fromkeys([*AGENTS, *BANDITS, "lightgbm"], kinds_to_flag)
 
 
-def test_paid_in_money_an_agent_reviews_only_large_sums(doubtful):
+def test_with_rewards_in_money_an_agent_flags_only_large_amounts(three_kinds):
     settings = {"dqn.review_cost": 200, "dqn.steps": 60_000}
-    found = scores(doubtful, method="dqn", shots="all", drop="when", set=settings, **PLAIN)
-    chosen = flagged_kinds(found, doubtful, ("kind", "amount"))["dqn"]
+    result = scores(three_kinds, method="dqn", shots="all", drop="when", set=settings, **ROLES)
+    chosen = flagged_kinds(result, three_kinds, ("kind", "amount"))["dqn"]
     assert chosen == {("mixed", 3000.5), ("bad", 3000.5)}
     with pytest.raises(InputError, match="--amount"):
-        scores(doubtful.drop(columns="amount"), method="dqn", label="fraud", set=settings)
+        scores(three_kinds.drop(columns="amount"), method="dqn", label="fraud", set=settings)
 
 
 def test_policies_repeat_under_a_seed_and_ignore_test_labels(frame):
@@ -114,11 +121,10 @@ def test_policies_repeat_under_a_seed_and_ignore_test_labels(frame):
     outcome = ["method", "shots", "seed", "row", "score", "decision"]
     second = scores(out="second", seeds=2, **options)
     pd.testing.assert_frame_equal(first[outcome], second[outcome], check_exact=True)
-    own = first[first["method"].isin(AGENTS + BANDITS)]
-    assert (own["decision"] == (own["score"] > 0)).all()
-    assert (
-        own.groupby(["method", "shots", "seed"])["score"].mean().groupby("method").nunique() == 4
-    ).all()
+    policies = first[first["method"].isin(AGENTS + BANDITS)]
+    assert (policies["decision"] == (policies["score"] > 0)).all()
+    mean_scores = policies.groupby(["method", "shots", "seed"])["score"].mean()
+    assert (mean_scores.groupby("method").nunique() == 4).all()
 
 
 def test_an_agent_learns_real_paysim_at_the_true_rate():
@@ -140,18 +146,17 @@ def test_the_papers_preset_and_late_fusion(name, frame, tiny):
     features = pipeline.data.train.rows
     agent = learner.agent
     assert (agent.gamma, agent.n_envs) == (0.99, 1)
-    assert getattr(agent, "buffer_size", 100_000) == 100_000 and (
-        name != "ppo" or agent.n_steps == 2048
-    )
+    assert getattr(agent, "buffer_size", 100_000) == 100_000
+    assert name != "ppo" or agent.n_steps == 2048
     towers = [
         w.shape[1]
         for key, w in agent.policy.state_dict().items()
         if key.endswith("weight") and "towers" in key
     ]
     assert towers[:2] == [11, 64]
-    preferred = pipeline.score_features(features) > 0
-    own, _ = agent.predict(learner.scaler(features), deterministic=True)
-    assert preferred.tolist() == own.astype(bool).tolist()
+    flagged = pipeline.score_features(features) > 0
+    actions, _ = agent.predict(learner.scaler(features), deterministic=True)
+    assert flagged.tolist() == actions.astype(bool).tolist()
 
 
 def test_one_action_for_every_row_is_reported_and_curves_are_stored(frame):
@@ -180,32 +185,34 @@ def test_a_policy_leaves_the_table_when_the_base_rate_changes(frame):
 
 def test_linucb_agrees_with_mabwiser():
     random = np.random.default_rng(0)
-    rows, truth = random.normal(size=(300, 5)), random.normal(size=(2, 5))
+    rows = random.normal(size=(300, 5))
+    coefficients = random.normal(size=(2, 5))
     ours = linear_bandits.LinUcb(5, penalty=2, exploration=1.5, seed=0)
     theirs = MAB([0, 1], LearningPolicy.LinUCB(alpha=1.5, l2_lambda=2))
-    for at, batch in enumerate(np.split(rows, 30)):
-        flagged = ours.explore(batch) > 0 if at else np.arange(10) % 2 == 0
-        if at:
+    for number, batch in enumerate(np.split(rows, 30)):
+        flagged = ours.explore(batch) > 0 if number else np.arange(10) % 2 == 0
+        if number:
             expected = pd.DataFrame(theirs.predict_expectations(batch)).to_numpy().T
-            np.testing.assert_allclose(ours.bounds(batch), expected, atol=1e-9)
+            np.testing.assert_allclose(ours.upper_bounds(batch), expected, atol=1e-9)
             assert flagged.tolist() == [bool(arm) for arm in theirs.predict(batch)]
-        rewards = (batch * truth[flagged.astype(int)]).sum(1) + random.normal(size=10)
+        rewards = (batch * coefficients[flagged.astype(int)]).sum(1) + random.normal(size=10)
         ours.learn(batch, flagged, rewards, np.ones(10))
         theirs.partial_fit(flagged.astype(int), rewards, batch)
 
 
 def test_a_bandit_learns_nothing_about_the_action_that_it_did_not_take():
-    bandit, rows = linear_bandits.LinThompson(2, 1, 1, seed=0), np.tile([1.0, 0], (4000, 1))
+    bandit = linear_bandits.LinThompson(2, 1, 1, seed=0)
+    rows = np.tile([1.0, 0], (4000, 1))
     bandit.learn(rows[:3], np.ones(3, bool), np.full(3, 4.0), np.ones(3))
-    assert [ridge.mean(rows[0]) for ridge in bandit.actions] == pytest.approx([0, 3])
+    assert [model.predict(rows[0]) for model in bandit.reward_models] == pytest.approx([0, 3])
     draws = bandit.explore(rows)
     assert (draws.mean(), draws.var()) == pytest.approx((3, 1 + 1 / 4), abs=0.1)
     greedy = linear_bandits.LinearBandit(2, 1, exploration=0.2, seed=0)
-    greedy.actions = bandit.actions
+    greedy.reward_models = bandit.reward_models
     assert (greedy.explore(rows) < 0).mean() == pytest.approx(0.1, abs=0.02)
 
 
-def test_scaling_takes_gaps_constants_and_huge_values():
+def test_scaling_handles_missing_values_constants_and_huge_values():
     matrix = np.float32([[1, 7, np.nan, np.nan], [1e6, 7, 2, np.nan], [-5, 7, 3, np.nan]])
     scale = MatrixScaler.of(matrix)
     np.testing.assert_allclose(scale(matrix).std(0), [1, 0, (2 / 3) ** 0.5, 0, 1, 0], atol=1e-4)

@@ -1,4 +1,7 @@
-"""A DQN that turns the dials of a trained network: its features' weights, and its threshold."""
+"""A DQN that adjusts a trained network's feature-group weights and its decision threshold.
+
+The "parameters" here are one vector: a weight for each group of hidden units, then the threshold.
+"""
 
 from typing import Any
 
@@ -13,89 +16,129 @@ from harness.data.table import Matrix
 from harness.methods.policies.environment import ArrayEnv
 from harness.methods.policies.sb3 import make_agent
 from harness.methods.policies.transactions import Transactions
-from harness.methods.small_networks import threads_for
+from harness.methods.small_networks import threads_for_width
 
 GROUPS = 8
-NEUTRAL = np.append(np.ones(GROUPS), 0.0)  # the groups' weights, then the threshold
+INITIAL_PARAMETERS = np.append(np.ones(GROUPS), 0.0)  # These leave the network's score unchanged.
 
-_STEP = np.append(np.full(GROUPS, 0.1), 0.25)
-_REACH = np.append(np.ones(GROUPS), 8.0)  # from neutral
-_MOVES = np.vstack([np.zeros(GROUPS + 1), np.diag(_STEP), -np.diag(_STEP)])
-_EPISODE = 16
+_STEP_SIZES = np.append(np.full(GROUPS, 0.1), 0.25)
+_MAX_CHANGES = np.append(np.ones(GROUPS), 8.0)  # How far each may move from its initial value.
+# Action 0 changes nothing. Each other action raises or lowers one parameter by one step.
+_ACTION_CHANGES = np.vstack([np.zeros(GROUPS + 1), np.diag(_STEP_SIZES), -np.diag(_STEP_SIZES)])
+_EPISODE_LENGTH = 16
 _ENVIRONMENTS = 32
-_ROWS = 1024
-_FEE = 0.002  # for a move, as a share of what is at stake
+_SAMPLE_ROWS = 1024
+_ACTION_PENALTY = 0.002  # The cost of a change, as a share of the largest possible gain.
 
 
-def preference(parts: Matrix, dials: Floats) -> Floats:
-    """`parts` holds what each group adds to a row's score, then the rest of that score."""
-    return np.asarray(dials[..., :-1] @ parts[:, :-1].T + parts[:, -1] - dials[..., -1:])
+def decision_function(contributions: Matrix, parameters: Floats) -> Floats:
+    """Return each row's score minus the threshold, for one parameter vector or for several.
+
+    `contributions` has a column for each group's part of the score, and a last one for the rest.
+    """
+    group_weights = parameters[..., :-1]
+    threshold = parameters[..., -1:]
+    return np.asarray(group_weights @ contributions[:, :-1].T + contributions[:, -1] - threshold)
 
 
-class DialEnv(ArrayEnv):
-    """An episode turns the dials from a random start, on its own resample of the rows."""
+class ThresholdEnv(ArrayEnv):
+    """An episode adjusts the parameters from a random start, on a Bayesian bootstrap of rows."""
 
-    def __init__(self, rows: Transactions, count: int = _ENVIRONMENTS) -> None:
-        state = spaces.Box(-1, 1, (2 * len(NEUTRAL) + 2,), np.float32)
-        super().__init__(count, state, spaces.Discrete(len(_MOVES)))
-        self.parts, self.stakes = _costliest(rows)
+    def __init__(self, transactions: Transactions, count: int = _ENVIRONMENTS) -> None:
+        observation_space = spaces.Box(-1, 1, (2 * len(INITIAL_PARAMETERS) + 2,), np.float32)
+        super().__init__(count, observation_space, spaces.Discrete(len(_ACTION_CHANGES)))
+        self.contributions, self.gains = _importance_sample(transactions)
 
     def reset(self) -> Matrix:
-        turns = self._random.integers(-4, 5, (self.num_envs, len(NEUTRAL)))
-        turns *= self._random.random(turns.shape) < self._random.random((self.num_envs, 1))
-        resample = self._random.exponential(size=(self.num_envs, len(self.stakes)))
-        return self.begin(NEUTRAL + turns * _STEP, resample)
+        offsets = self._random.integers(-4, 5, (self.num_envs, len(INITIAL_PARAMETERS)))
+        # Each environment perturbs a different random share of the parameters.
+        offsets *= self._random.random(offsets.shape) < self._random.random((self.num_envs, 1))
+        row_weights = self._random.exponential(size=(self.num_envs, len(self.gains)))
+        return self.start_episode(INITIAL_PARAMETERS + offsets * _STEP_SIZES, row_weights)
 
-    def begin(self, dials: Floats, resample: Floats | float = 1.0) -> Matrix:
-        self.dials, self._stakes, self._turn = dials, self.stakes * resample, 0
+    def start_episode(self, parameters: Floats, row_weights: Floats | float = 1.0) -> Matrix:
+        self.parameters = parameters
+        self._episode_gains = self.gains * row_weights
+        self._step = 0
         return self._observe()
 
-    def turn(self, actions: Any) -> tuple[Matrix, Floats]:
-        before = self.worth
-        self.dials = (self.dials + _MOVES[actions]).clip(NEUTRAL - _REACH, NEUTRAL + _REACH)
-        return self._observe(), self.worth - before - _FEE * (actions > 0)
+    def apply_actions(self, actions: Any) -> tuple[Matrix, Floats]:
+        """Return the new observations, and the change in the objective minus the action penalty."""
+        previous_objective = self._objective
+        changed = self.parameters + _ACTION_CHANGES[actions]
+        self.parameters = changed.clip(
+            INITIAL_PARAMETERS - _MAX_CHANGES, INITIAL_PARAMETERS + _MAX_CHANGES
+        )
+        observations = self._observe()
+        return observations, self._objective - previous_objective - _ACTION_PENALTY * (actions > 0)
 
     def step_wait(self) -> VecEnvStepReturn:
-        states, gains = self.turn(self._actions)
-        self._turn += 1
-        if not (over := self._turn == _EPISODE):
-            infos: list[dict[str, Any]] = [{} for _ in states]
+        observations, improvements = self.apply_actions(self._actions)
+        self._step += 1
+        is_done = self._step == _EPISODE_LENGTH
+        infos: list[dict[str, Any]]
+        if is_done:
+            infos = [
+                {"terminal_observation": observation, "TimeLimit.truncated": True}
+                for observation in observations
+            ]
+            observations = self.reset()
         else:
-            infos = [{"terminal_observation": s, "TimeLimit.truncated": True} for s in states]
-            states = self.reset()
-        return states, np.tanh(50 * gains, dtype=np.float32), np.full(self.num_envs, over), infos
+            infos = [{} for _ in observations]
+        rewards = np.tanh(50 * improvements, dtype=np.float32)
+        return observations, rewards, np.full(self.num_envs, is_done), infos
 
     def _observe(self) -> Matrix:
-        """The dials; what each adds in the rows near the threshold; the stakes won and wasted."""
-        flagging = expit(preference(self.parts, self.dials))  # smooth, so few rows cannot sway it
-        won = flagging * self._stakes
-        self.worth = won.sum(1)
-        near = won * (1 - flagging)
-        pulls = np.column_stack([near @ self.parts[:, :-1], -near.sum(1)]) * _STEP
-        outcomes = np.column_stack([won.clip(0).sum(1), won.clip(max=0).sum(1)])
-        state = [(self.dials - NEUTRAL) / _REACH, np.tanh(100 * pulls), np.tanh(outcomes)]
-        return np.hstack(state, dtype=np.float32)
+        """Recompute the objective, which is the smoothed gain in reward, and return observations.
+
+        An observation holds the parameters, the objective's gradient for one step of each, and the
+        reward gained by correct flags and lost by wrong ones.
+        """
+        # A sigmoid replaces the hard decision, so that a few rows cannot dominate the result.
+        soft_flags = expit(decision_function(self.contributions, self.parameters))
+        realised_gains = soft_flags * self._episode_gains
+        self._objective = realised_gains.sum(1)
+        score_gradients = realised_gains * (1 - soft_flags)
+        weight_gradients = score_gradients @ self.contributions[:, :-1]
+        threshold_gradients = -score_gradients.sum(1)
+        gradients = np.column_stack([weight_gradients, threshold_gradients]) * _STEP_SIZES
+        gained = realised_gains.clip(0).sum(1)
+        lost = realised_gains.clip(max=0).sum(1)
+        columns = [
+            (self.parameters - INITIAL_PARAMETERS) / _MAX_CHANGES,
+            np.tanh(100 * gradients),
+            np.tanh(np.column_stack([gained, lost])),
+        ]
+        return np.hstack(columns, dtype=np.float32)
 
 
-def _costliest(rows: Transactions) -> tuple[Matrix, Floats]:
-    """Some rows that stand for all, and what flagging each wins, as a share of all that it can."""
-    stakes = rows.stakes
-    stakes /= stakes.clip(0).sum() or np.abs(stakes).sum() or 1
-    if len(stakes) <= _ROWS:
-        return rows.features, stakes
-    at_risk = np.where(stakes > 0, 1, expit(preference(rows.features, NEUTRAL) + 4) + 1e-3)
-    chances = np.minimum(1, _ROWS * (worth := np.abs(stakes) * at_risk) / worth.sum())
-    kept = np.random.default_rng(0).random(len(stakes)) < chances
-    return rows.features[kept], stakes[kept] / chances[kept]
+def _importance_sample(transactions: Transactions) -> tuple[Matrix, Floats]:
+    """Sample the rows on which a mistake is costly and likely, and reweight them.
+
+    Returns their features, and the gain from flagging each as a share of the largest possible gain.
+    """
+    gains = transactions.weighted_gains
+    gains /= gains.clip(0).sum() or np.abs(gains).sum() or 1
+    if len(gains) <= _SAMPLE_ROWS:
+        return transactions.features, gains
+    # A row that should be passed matters only if a lower threshold could flag it.
+    scores = decision_function(transactions.features, INITIAL_PARAMETERS)
+    relevance = np.where(gains > 0, 1, expit(scores + 4) + 1e-3)
+    importance = np.abs(gains) * relevance
+    probabilities = np.minimum(1, _SAMPLE_ROWS * importance / importance.sum())
+    is_sampled = np.random.default_rng(0).random(len(gains)) < probabilities
+    return transactions.features[is_sampled], gains[is_sampled] / probabilities[is_sampled]
 
 
 class ThresholdAgent:
-    def __init__(self, rows: Transactions, hidden: int, steps: int, seed: int) -> None:
+    """A DQN that is trained in a `ThresholdEnv` as soon as it is created."""
+
+    def __init__(self, transactions: Transactions, hidden: int, steps: int, seed: int) -> None:
         self.agent = make_agent(
             "dqn",
-            True,
-            DialEnv(rows),
+            ThresholdEnv(transactions),
             seed,
+            unmodified=True,
             learning_rate=1e-3,
             batch_size=128,
             gamma=0.5,
@@ -110,15 +153,21 @@ class ThresholdAgent:
                 "optimizer_kwargs": {"fused": True},
             },
         )
-        with threads_for(GROUPS):
+        with threads_for_width(GROUPS):
             self.agent.learn(steps, log_interval=None)
 
-    def steer(self, rows: Transactions, dials: Floats) -> Floats:
-        """Where one greedy episode on these rows had gained most."""
-        environment = DialEnv(rows, 1)
-        state, gained, most = environment.begin(dials[None]), 0.0, 0.0
-        for _ in range(_EPISODE):
-            state, gain = environment.turn(self.agent.predict(state, deterministic=True)[0])
-            if (gained := gained + float(gain[0])) > most:
-                dials, most = environment.dials[0], gained
-        return dials
+    def tune(self, transactions: Transactions, parameters: Floats) -> Floats:
+        """Run one greedy episode from these parameters, and return the best ones that it visits."""
+        environment = ThresholdEnv(transactions, 1)
+        observations = environment.start_episode(parameters[None])
+        best_parameters = parameters
+        best_improvement = 0.0
+        total_improvement = 0.0
+        for _ in range(_EPISODE_LENGTH):
+            actions, _ = self.agent.predict(observations, deterministic=True)
+            observations, improvements = environment.apply_actions(actions)
+            total_improvement += float(improvements[0])
+            if total_improvement > best_improvement:
+                best_parameters = environment.parameters[0]
+                best_improvement = total_improvement
+        return best_parameters

@@ -1,4 +1,4 @@
-"""Transactions as nodes, each with a bounded number of edges from earlier ones."""
+"""Neighbour search. Each transaction is a node, with a limited number of earlier neighbours."""
 
 import time
 from collections.abc import Callable
@@ -13,112 +13,147 @@ from harness.data.history import Accounts, Floats
 from harness.data.table import Matrix, Positions, RowIds
 from harness.process import cores
 
-Neighbours = NDArray[np.int32]  # (rows, most neighbours) row ids, the best first, then -1
+# Row ids with the shape (rows, max neighbours). The best neighbour is first, and -1 is padding.
+Neighbours = NDArray[np.int32]
 
-MOST_CANDIDATES = 100_000  # of a row's window, the latest ones
-_BLOCK = 512
-_ROWS_A_TASK = 1024
+MAX_CANDIDATES = 100_000  # Only this many of the latest rows in a time window are searched.
+_BLOCK_SIZE = 512
+_ROWS_PER_TASK = 1024
 
 
-class Remembered:
-    """A row's neighbours are found when they are first asked for."""
+class CachedRelation:
+    """Finds a row's neighbours the first time that they are needed, and caches them."""
 
-    def __init__(self, find: Callable[[RowIds], Neighbours], rows: int) -> None:
-        self._find, self._known, self.seconds = find, np.zeros(rows, bool), 0.0
-        self._found = np.empty((rows, find(np.arange(0)).shape[1]), np.int32)
+    def __init__(self, find: Callable[[RowIds], Neighbours], row_count: int) -> None:
+        self._find = find
+        self._is_cached = np.zeros(row_count, bool)
+        max_neighbours = find(np.arange(0)).shape[1]
+        self._neighbours = np.empty((row_count, max_neighbours), np.int32)
+        self.seconds = 0.0
 
     def __call__(self, rows: RowIds) -> Neighbours:
-        if len(new := rows[~self._known[rows]]):
-            began = time.perf_counter()
-            self._found[new], self._known[new] = self._find(new), True
-            self.seconds += time.perf_counter() - began
-        return self._found.take(rows, 0)
+        uncached = rows[~self._is_cached[rows]]
+        if len(uncached):
+            start_time = time.perf_counter()
+            self._neighbours[uncached] = self._find(uncached)
+            self._is_cached[uncached] = True
+            self.seconds += time.perf_counter() - start_time
+        return self._neighbours.take(rows, 0)
 
 
 class SimilarRows:
-    """The most similar earlier rows within a window of time. Among equals the later one wins."""
+    """Finds the earlier rows in a time window with the highest cosine similarity.
+
+    Ties go to the later row.
+    """
 
     def __init__(
-        self, points: Matrix, times: Floats, count: int, window: float, least: float
+        self, points: Matrix, times: Floats, count: int, window: float, min_similarity: float
     ) -> None:
-        self._order, self._rank = in_time_order(times, len(points))
-        self._times, self._window, self._least = times[self._order], window, least
-        # A column at a time, in fours, so that the search runs along memory.
-        self._units = np.zeros((-(-points.shape[1] // 4) * 4, len(points)), np.float32)
-        lengths = np.sqrt(np.einsum("ij,ij->i", points, points)).clip(1e-30)
-        for column, own in enumerate(points.T):
-            self._units[column] = (own / lengths)[self._order]
+        self._order, self._ranks = time_order(times, len(points))
+        self._times = times[self._order]
         self._count = count
+        self._window = window
+        self._min_similarity = min_similarity
+        # The vectors are transposed, so that the search reads contiguous memory, and padded to a
+        # multiple of four features, since its loop is unrolled by four.
+        padded_width = (points.shape[1] + 3) // 4 * 4
+        self._unit_vectors = np.zeros((padded_width, len(points)), np.float32)
+        norms = np.sqrt(np.einsum("ij,ij->i", points, points)).clip(1e-30)
+        for feature, values in enumerate(points.T):
+            self._unit_vectors[feature] = (values / norms)[self._order]
 
     def __call__(self, rows: RowIds) -> Neighbours:
-        found, ranks = np.empty((len(rows), self._count), np.int32), self._rank[rows]
+        neighbours = np.empty((len(rows), self._count), np.int32)
+        ranks = self._ranks[rows]
 
-        def search(places: Positions) -> None:
-            asked = ranks[places]
-            starts = self._times.searchsorted(self._times[asked] - self._window)
-            starts = np.maximum(starts, asked - MOST_CANDIDATES)
-            best = _most_similar(self._units, asked, starts, self._count, self._least)
-            found[places] = np.where(best < 0, -1, self._order[best])
+        def search(positions: Positions) -> None:
+            queries = ranks[positions]
+            starts = self._times.searchsorted(self._times[queries] - self._window)
+            starts = np.maximum(starts, queries - MAX_CANDIDATES)
+            best = _most_similar(
+                self._unit_vectors, queries, starts, self._count, self._min_similarity
+            )
+            neighbours[positions] = np.where(best < 0, -1, self._order[best])
 
+        tasks = np.split(ranks.argsort(), range(0, len(rows), _ROWS_PER_TASK))
         with ThreadPoolExecutor(cores()) as pool:
-            list(pool.map(search, np.split(ranks.argsort(), range(0, len(rows), _ROWS_A_TASK))))
-        return found
+            list(pool.map(search, tasks))
+        return neighbours
 
 
 class SharedAccounts:
-    """The latest earlier rows in which one of a row's accounts appears, in whichever column."""
+    """Finds the latest earlier rows in which a row's account appears, in any account column."""
 
     def __init__(self, accounts: Accounts, times: Floats | None, count: int) -> None:
-        self._order, rank = in_time_order(times, len(accounts))
+        self._order, ranks = time_order(times, len(accounts))
+        self._count = count
+        # A key sorts by account and then by time. It is -1 where the account is missing.
         codes = pd.factorize(accounts.ravel())[0].reshape(accounts.shape)
-        self._keys = np.where(accounts == 0, -1, codes * len(rank) + rank[:, None])
-        ordered = np.sort(self._keys[self._keys >= 0])
-        once = np.diff(ordered, prepend=-1) > 0  # a row may pay its own account
-        self._ordered, self._count = np.append(ordered[once], -1), count
+        self._keys = np.where(accounts == 0, -1, codes * len(ranks) + ranks[:, None])
+        sorted_keys = np.sort(self._keys[self._keys >= 0])
+        # A key repeats if a row has the same account in two columns.
+        is_first = np.diff(sorted_keys, prepend=-1) > 0
+        self._sorted_keys = np.append(sorted_keys[is_first], -1)  # Position -1 means no row.
 
     def __call__(self, rows: RowIds, column: int) -> Neighbours:
+        row_count = len(self._order)
         keys = self._keys[rows, column]
-        places = self._ordered[:-1].searchsorted(keys)[:, None] - 1 - np.arange(self._count)
-        earlier = self._ordered[places.clip(-1)]
-        first = keys - keys % len(self._order)
-        same = (earlier >= first[:, None]) & (keys >= 0)[:, None]
-        return np.where(same, self._order[earlier % len(self._order)], -1).astype(np.int32)
+        positions = self._sorted_keys[:-1].searchsorted(keys)
+        earlier_positions = positions[:, None] - 1 - np.arange(self._count)
+        earlier_keys = self._sorted_keys[earlier_positions.clip(-1)]
+        account_starts = keys - keys % row_count
+        is_same_account = (earlier_keys >= account_starts[:, None]) & (keys >= 0)[:, None]
+        return np.where(is_same_account, self._order[earlier_keys % row_count], -1).astype(np.int32)
 
 
-def in_time_order(times: Floats | None, count: int) -> tuple[RowIds, RowIds]:
-    """The rows from first to last, and each row's place among them. File order breaks ties."""
+def time_order(times: Floats | None, count: int) -> tuple[RowIds, RowIds]:
+    """Return the row ids sorted by time, and each row's rank. The file's order breaks ties."""
     order = np.arange(count) if times is None else np.argsort(times, kind="stable")
-    rank = np.empty(count, np.int64)
-    rank[order] = np.arange(count)
-    return order, rank
+    ranks = np.empty(count, np.int64)
+    ranks[order] = np.arange(count)
+    return order, ranks
 
 
 @numba.njit(nogil=True, cache=True)  # type: ignore[untyped-decorator]
-def _most_similar(units: Matrix, asked: RowIds, starts: RowIds, count: int, least: float) -> RowIds:
-    best = np.full((len(asked), count), -1, np.int64)
-    cosines, sums = np.empty(count, np.float32), np.empty(_BLOCK, np.float32)
-    for at, row in enumerate(asked):
-        cosines[:] = least
-        for stop in range(row, starts[at], -_BLOCK):
-            start = max(starts[at], stop - _BLOCK)
+def _most_similar(
+    unit_vectors: Matrix, queries: RowIds, starts: RowIds, count: int, min_similarity: float
+) -> RowIds:
+    """Search backwards from each query to its start. All rows are identified by their time rank."""
+    best = np.full((len(queries), count), -1, np.int64)
+    best_cosines = np.empty(count, np.float32)
+    cosines = np.empty(_BLOCK_SIZE, np.float32)
+    for index, query in enumerate(queries):
+        best_cosines[:] = min_similarity
+        for stop in range(query, starts[index], -_BLOCK_SIZE):
+            start = max(starts[index], stop - _BLOCK_SIZE)
             size = stop - start
-            sums[:] = 0
-            for first in range(0, len(units), 4):
-                p, q, r, s = units[first : first + 4, row]
-                a, b = units[first, start:stop], units[first + 1, start:stop]
-                c, d = units[first + 2, start:stop], units[first + 3, start:stop]
-                for other in range(size):
-                    sums[other] += (p * a[other] + q * b[other]) + (r * c[other] + s * d[other])
-            floor, better = cosines[-1], 0
-            for other in range(size):
-                better += sums[other] > floor
-            for other in range(size - 1 if better else -1, -1, -1):
-                if sums[other] > cosines[-1]:
-                    place = count - 1
-                    while place and sums[other] > cosines[place - 1]:
-                        cosines[place], best[at, place] = cosines[place - 1], best[at, place - 1]
-                        place -= 1
-                    cosines[place], best[at, place] = sums[other], start + other
+            cosines[:] = 0
+            for feature in range(0, len(unit_vectors), 4):
+                q0, q1, q2, q3 = unit_vectors[feature : feature + 4, query]
+                x0 = unit_vectors[feature, start:stop]
+                x1 = unit_vectors[feature + 1, start:stop]
+                x2 = unit_vectors[feature + 2, start:stop]
+                x3 = unit_vectors[feature + 3, start:stop]
+                for i in range(size):
+                    cosines[i] += (q0 * x0[i] + q1 * x1[i]) + (q2 * x2[i] + q3 * x3[i])
+
+            # This count is vectorised, and lets most blocks skip the insertion sort below.
+            cutoff = best_cosines[-1]
+            better_count = 0
+            for i in range(size):
+                better_count += cosines[i] > cutoff
+            if not better_count:
+                continue
+            for i in range(size - 1, -1, -1):
+                if cosines[i] > best_cosines[-1]:
+                    slot = count - 1
+                    while slot and cosines[i] > best_cosines[slot - 1]:
+                        best_cosines[slot] = best_cosines[slot - 1]
+                        best[index, slot] = best[index, slot - 1]
+                        slot -= 1
+                    best_cosines[slot] = cosines[i]
+                    best[index, slot] = start + i
     return best
 
 
@@ -126,28 +161,39 @@ def _most_similar(units: Matrix, asked: RowIds, starts: RowIds, count: int, leas
 def aggregate(
     points: Matrix, columns: Positions, times: Floats, rows: RowIds, neighbours: Neighbours
 ) -> Matrix:
-    """Of each row's neighbours: their number, greatest and least age, and least distance.
+    """Compute features that summarise each row's neighbours.
 
-    Then their mean in each column, and the least gap in each to the row's own value.
+    The first four are their number, their maximum and minimum age, and their minimum L1 distance.
+    Then come their mean in each column, and their minimum absolute difference from the row in each.
     """
     width = len(columns)
-    found = np.full((len(rows), 4 + 2 * width), np.nan, np.float32)
-    for at, row in enumerate(rows):
-        own, count = found[at], 0
-        for other in neighbours[at]:
-            if other < 0:
+    means_start = 4
+    differences_start = means_start + width
+    result = np.full((len(rows), differences_start + width), np.nan, np.float32)
+    for index, row in enumerate(rows):
+        features = result[index]
+        count = 0
+        for neighbour in neighbours[index]:
+            if neighbour < 0:
                 break
-            if not count:
-                own[1], own[2:], own[4 : 4 + width] = -np.inf, np.inf, 0
-            count, age, distance = count + 1, times[row] - times[other], np.float32(0)
-            for place, column in enumerate(columns):
-                gap = abs(points[other, column] - points[row, column])
-                distance += gap
-                own[4 + place] += points[other, column]
-                own[4 + width + place] = min(own[4 + width + place], gap)
-            own[1], own[2], own[3] = max(own[1], age), min(own[2], age), min(own[3], distance)
-        own[0] = count
-        own[4 : 4 + width] /= max(1, count)
-        if np.isinf(own[1]):  # its time is unknown
-            own[1:3] = np.nan
-    return found
+            if not count:  # A row without neighbours keeps its NaNs.
+                features[1] = -np.inf
+                features[2:] = np.inf
+                features[means_start:differences_start] = 0
+            count += 1
+            age = times[row] - times[neighbour]
+            distance = np.float32(0)
+            for offset, column in enumerate(columns):
+                difference = abs(points[neighbour, column] - points[row, column])
+                distance += difference
+                features[means_start + offset] += points[neighbour, column]
+                slot = differences_start + offset
+                features[slot] = min(features[slot], difference)
+            features[1] = max(features[1], age)
+            features[2] = min(features[2], age)
+            features[3] = min(features[3], distance)
+        features[0] = count
+        features[means_start:differences_start] /= max(1, count)
+        if np.isinf(features[1]):  # The row's time is missing.
+            features[1:3] = np.nan
+    return result

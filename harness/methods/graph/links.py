@@ -1,4 +1,4 @@
-"""The graph of a task's rows, as the steps that use one ask for it."""
+"""The graph of a task's rows and its settings, shared by the learners and views that use it."""
 
 import time
 from collections.abc import Callable
@@ -21,33 +21,57 @@ from harness.methods.step import Context
 if TYPE_CHECKING:
     from harness.methods.graph.edges import Neighbours
 
+# Stored results hold this note and are matched against its text, so the text must not change.
 SAMPLED = "the file is a sample by class, so its graph lacks rows and may give labels away"
 
 
 class LinkSettings(Strict):
-    edges: Literal["auto", "similar", "accounts", "both", "none"] = "auto"
-    neighbours: int = Field(default=10, ge=1, le=100)
-    account_neighbours: int = Field(default=4, ge=1, le=100)  # for each account column
-    window: float = Field(default=3600, ge=0)  # seconds
-    similarity: float = Field(default=0.9, ge=-1, lt=1)
-    space: Literal["standard", "min-max"] = "standard"
+    edges: Literal["auto", "similar", "accounts", "both", "none"] = Field(
+        default="auto",
+        description="Edges link similar rows, rows that share an account, both or neither. With"
+        " auto, every edge type that the task has the columns for is used.",
+    )
+    neighbours: int = Field(
+        default=10, ge=1, le=100, description="A row is linked to at most this many similar rows."
+    )
+    account_neighbours: int = Field(
+        default=4,
+        ge=1,
+        le=100,
+        description="For each account column, a row is linked to at most this many of the"
+        " account's latest rows.",
+    )
+    window: float = Field(
+        default=3600, ge=0, description="A similar row may be at most this many seconds earlier."
+    )
+    similarity: float = Field(
+        default=0.9, ge=-1, lt=1, description="A similar row's cosine similarity must exceed this."
+    )
+    space: Literal["standard", "min-max"] = Field(
+        default="standard",
+        description="Before rows are compared, their columns are standardised or min-max scaled.",
+    )
 
     def check(self, task: Task) -> None:
-        time, accounts = "Name a time column with --time", "an account column with --entity"
         if self.edges == "auto" and not task.time and not task.entities:
             raise InputError(
-                f"A graph joins rows by time or by account, and {task.name} has neither."
-                f" {time}, or {accounts}."
+                f"A graph links rows by time or by account, and {task.name} has neither."
+                " Name a time column with --time, or an account column with --entity."
             )
         if self.edges in ("similar", "both") and not task.time:
-            raise InputError(f"Edges between similar rows need their times. {time}.")
+            raise InputError(
+                "Edges between similar rows need each row's time. Name a time column with --time."
+            )
         if self.edges in ("accounts", "both") and not task.entities:
-            raise InputError(f"Edges between the rows of an account need one. Name {accounts}.")
+            raise InputError(
+                "Edges between the rows of an account need each row's account."
+                " Name an account column with --entity."
+            )
 
 
 @dataclass(frozen=True)
 class SimilaritySpace:
-    """Where rows are compared. It is the table's own columns, whatever the nodes' features are."""
+    """Preprocesses rows for the similarity search, from the raw columns whatever the views are."""
 
     encoding: ColumnEncoder
     scaler: MatrixScaler | None
@@ -65,26 +89,31 @@ class SimilaritySpace:
 
 
 class Graph:
-    """A relation gives rows their neighbours: the similar rows, then each account column's."""
+    """The edges between rows: a relation (edge type) for similarity, and one per account column."""
 
     def __init__(self, history: History, space: SimilaritySpace, settings: LinkSettings) -> None:
-        from harness.methods.graph.edges import Remembered, SharedAccounts, SimilarRows
+        from harness.methods.graph.edges import CachedRelation, SharedAccounts, SimilarRows
 
-        began, times, edges = time.perf_counter(), history.times, settings.edges
-        finders: list[Callable[[RowIds], Neighbours]] = []
+        start_time = time.perf_counter()
+        times = history.times
+        account_columns = history.accounts.shape[1]
         self.points = np.ascontiguousarray(space(history.rows))
-        if edges in ("auto", "similar", "both") and times is not None:
-            bounds = settings.neighbours, settings.window, settings.similarity
-            finders.append(SimilarRows(self.points, times, *bounds))
-        if edges in ("auto", "accounts", "both") and (columns := history.accounts.shape[1]):
+        finders: list[Callable[[RowIds], Neighbours]] = []
+        if settings.edges in ("auto", "similar", "both") and times is not None:
+            similar = SimilarRows(
+                self.points, times, settings.neighbours, settings.window, settings.similarity
+            )
+            finders.append(similar)
+        if settings.edges in ("auto", "accounts", "both") and account_columns:
             shared = SharedAccounts(history.accounts, times, settings.account_neighbours)
-            finders += [partial(shared, column=column) for column in range(columns)]
-        self.relations = [Remembered(find, len(self.points)) for find in finders]
-        self._seconds = time.perf_counter() - began
+            finders += [partial(shared, column=column) for column in range(account_columns)]
+        self.relations = [CachedRelation(find, len(self.points)) for find in finders]
+        self._setup_seconds = time.perf_counter() - start_time
 
     @property
     def seconds(self) -> float:
-        return self._seconds + sum(relation.seconds for relation in self.relations)
+        """The time spent so far on building the graph."""
+        return self._setup_seconds + sum(relation.seconds for relation in self.relations)
 
     @classmethod
     def of(
@@ -93,15 +122,18 @@ class Graph:
         space: SimilaritySpace,
         settings: LinkSettings,
         *,
-        charge: bool = False,
+        count_build_time: bool = False,
     ) -> "Graph":
-        """Cells share it. With `charge`, this one pays for what others have built."""
+        """Return the graph for these settings, which is built once and shared between cells.
+
+        With `count_build_time`, the time that other cells spent on it is added to this cell's cost.
+        """
         history = context.history
         assert history
         key = settings.model_dump_json(include=set(LinkSettings.model_fields))
         if key not in history.derived:
             history.derived[key] = cls(history, space, settings)
-        elif charge:
+        elif count_build_time:
             context.cache.cost.stored_seconds += history.derived[key].seconds
         graph: Graph = history.derived[key]
         return graph

@@ -1,4 +1,4 @@
-"""What a row's neighbours in the graph are like, so that a tree can use the graph too."""
+"""Neighbour aggregates as features, so that any learner can use the graph."""
 
 import numpy as np
 import pandas as pd
@@ -10,11 +10,13 @@ from harness.methods.graph.links import SAMPLED, Graph, LinkSettings, Similarity
 from harness.methods.step import Context, View
 from harness.prompts.selection import informative_columns
 
-_MOST_COLUMNS = 32
+_MAX_COLUMNS = 32
 _ROWS_AT_ONCE = 65_536
 
 
 class NeighbourAggregates(View):
+    """Features that summarise a row's neighbours: related earlier rows."""
+
     Settings = LinkSettings
     settings: LinkSettings
     uses_graph = True
@@ -28,32 +30,38 @@ class NeighbourAggregates(View):
 
     def check(self, task: Task) -> None:
         if self.settings.edges == "none":
-            raise InputError("Without edges there are no neighbours. Leave that view out.")
+            raise InputError(
+                "With neighbours.edges=none, no row has neighbours. Leave out the neighbours view."
+            )
         self.settings.check(task)
 
     def fit(self, rows: Rows, labels: Labels, context: Context) -> Rows:
         self.space = SimilaritySpace.of(context.unlabelled, self.settings)
-        points = Graph.of(context, self.space, self.settings, charge=True).points
+        points = Graph.of(context, self.space, self.settings, count_build_time=True).points
         self.columns = np.arange(points.shape[1])
-        if len(self.columns) > _MOST_COLUMNS:
+        if len(self.columns) > _MAX_COLUMNS:
             frame = pd.DataFrame(points[rows.index])
-            self.columns = np.array(informative_columns(frame, labels, _MOST_COLUMNS))
-            self.notes.append(f"neighbours' {_MOST_COLUMNS} most informative columns")
-        self.notes += [SAMPLED] * bool(context.task.base_rate)
+            self.columns = np.array(informative_columns(frame, labels, _MAX_COLUMNS))
+            self.notes.append(f"neighbour features use the {_MAX_COLUMNS} most informative columns")
+        if context.task.base_rate:
+            self.notes.append(SAMPLED)
         return self.apply(rows, context)
 
     def apply(self, rows: Rows, context: Context) -> Rows:
         from harness.methods.graph.edges import aggregate
 
         assert context.history
-        graph, ids = Graph.of(context, self.space, self.settings), rows.index.to_numpy()
-        times, width = context.history.times, 4 + 2 * len(self.columns)
-        times = np.arange(len(graph.points), dtype=np.float64) if times is None else times
+        graph = Graph.of(context, self.space, self.settings)
+        ids = rows.index.to_numpy()
+        times = context.history.times
+        if times is None:  # Ages are then measured in rows.
+            times = np.arange(len(graph.points), dtype=np.float64)
+        width = 4 + 2 * len(self.columns)
         matrix = np.empty((len(ids), len(graph.relations), width), np.float32)
         for start in range(0, len(ids), _ROWS_AT_ONCE):
             context.report(f"finding neighbours, {start:,} of {len(ids):,} rows")
             block = ids[start : start + _ROWS_AT_ONCE]
-            for at, relation in enumerate(graph.relations):
-                found = aggregate(graph.points, self.columns, times, block, relation(block))
-                matrix[start : start + len(block), at] = found
+            for index, relation in enumerate(graph.relations):
+                features = aggregate(graph.points, self.columns, times, block, relation(block))
+                matrix[start : start + len(block), index] = features
         return pd.DataFrame(matrix.reshape(len(ids), -1), rows.index, copy=False)

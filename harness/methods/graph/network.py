@@ -5,7 +5,6 @@ import math
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,66 +16,77 @@ from torch_geometric.nn import GCNConv, SAGEConv
 from harness.data.table import Labels, Matrix, RowIds
 from harness.methods.graph.edges import Neighbours
 
+# A relation is one edge type: a function that returns the neighbours of rows.
 Relations = Sequence[Callable[[RowIds], Neighbours]]
 
 _ROWS_AT_ONCE = 2048
-_MOST_STATES = 1 << 27  # numbers in one layer
-_STEPS_AN_EPOCH = 16
-_FRAUD_SHARE = 0.125  # of a batch, at least
+_MAX_ACTIVATIONS = 1 << 27  # The limit on the size of one layer's output during inference.
+_MAX_STEPS_PER_EPOCH = 16
+_MIN_FRAUD_SHARE = 0.125  # Frauds are oversampled to at least this share of a batch.
 _PATIENCE = 12
-_FURTHER = 2
+_OUTER_FAN_OUT = 2  # The number of neighbours in each relation beyond the first hop.
 
 warnings.filterwarnings("ignore", "Sparse (CSR|invariant)", UserWarning)
 
 
 class Hop(NamedTuple):
-    """What a layer reads. Its own nodes come first among `nodes`."""
+    """The subgraph that one layer reads. Its target nodes come first in `nodes`."""
 
     nodes: RowIds
-    neighbours: list[Neighbours]  # for each relation, as places among `nodes`
-    own: int
+    neighbours: list[Neighbours]  # For each relation, these are positions in `nodes`.
+    target_count: int
 
 
 def neighbourhood(
-    rows: RowIds, relations: Relations, layers: int, further: int | None
+    rows: RowIds, relations: Relations, layers: int, outer_fan_out: int | None
 ) -> list[Hop]:
-    """The first layer's hop first. `rows` must be distinct.
+    """Return the subgraph for each layer, starting with the input layer. `rows` must be distinct.
 
-    Beyond their own neighbours, a node passes on only its best `further` in each relation.
+    Beyond the first hop, a node keeps only its best `outer_fan_out` neighbours in each relation.
     """
     hops: list[Hop] = []
-    for _ in range(layers):
-        found = [relation(rows)[:, : further if hops else None] for relation in relations]
-        places, nodes = pd.factorize(np.concatenate([[-1], rows, *(own.ravel() for own in found)]))
-        ends = np.cumsum([1 + len(rows), *(own.size for own in found)])
-        parts = zip(np.split((places - 1).astype(np.int32), ends)[1:], found, strict=False)
-        hops.append(Hop(nodes[1:], [part.reshape(own.shape) for part, own in parts], len(rows)))
-        rows = nodes[1:]
+    targets = rows
+    for depth in range(layers):
+        fan_out = outer_fan_out if depth else None
+        neighbour_ids = [relation(targets)[:, :fan_out] for relation in relations]
+        # The padding value goes first, so that it is -1 again after the shift below.
+        all_ids = np.concatenate([[-1], targets, *(ids.ravel() for ids in neighbour_ids)])
+        codes, unique_ids = pd.factorize(all_ids)
+        nodes = unique_ids[1:]
+        positions = (codes - 1).astype(np.int32)
+        neighbours = []
+        start = 1 + len(targets)
+        for ids in neighbour_ids:
+            neighbours.append(positions[start : start + ids.size].reshape(ids.shape))
+            start += ids.size
+        hops.append(Hop(nodes, neighbours, len(targets)))
+        targets = nodes
     return hops[::-1]
 
 
-class SelfWeighted(nn.Module):
-    """One linear map of the node, and one of the mean of its neighbours in each relation."""
+class SelfWeightLayer(nn.Module):
+    """A GraphSAGE layer: a linear map of the node, plus one of each relation's neighbour mean."""
 
     def __init__(self, width: int, hidden: int, relations: Relations) -> None:
         super().__init__()
-        self.own = nn.Linear(width, hidden)
+        self.own = nn.Linear(width, hidden)  # The root weight. Saved models use this name.
         self.convolutions = nn.ModuleList(
             SAGEConv(width, hidden, aggr="sum", root_weight=False, bias=False) for _ in relations
         )
+        # Starting from zero, neighbours get weight only if training shows them to be useful.
         for weight in self.convolutions.parameters():
-            nn.init.zeros_(weight)  # neighbours count only as far as they prove useful
+            nn.init.zeros_(weight)
 
     def forward(self, states: Tensor, hop: Hop, relations: Relations) -> Tensor:
-        result: Tensor = self.own(states[: hop.own])
+        result: Tensor = self.own(states[: hop.target_count])
         for convolution, neighbours in zip(self.convolutions, hop.neighbours, strict=True):
-            shares = 1 / (neighbours >= 0).sum(1, keepdims=True).clip(1)
-            result += convolution((states, None), _adjacency(neighbours, shares, states))
+            edge_weights = 1 / (neighbours >= 0).sum(1, keepdims=True).clip(1)
+            result += convolution((states, None), _adjacency(neighbours, edge_weights, states))
         return result
 
 
-class Plain(nn.Module):
-    """Kipf and Welling's layer: the node is one more of its neighbours. Degrees count the past."""
+class PlainLayer(nn.Module):
+    """Kipf and Welling's layer, with self-loops. A node's degree counts only earlier neighbours."""
 
     def __init__(self, width: int, hidden: int, relations: Relations) -> None:
         super().__init__()
@@ -85,18 +95,23 @@ class Plain(nn.Module):
     def forward(self, states: Tensor, hop: Hop, relations: Relations) -> Tensor:
         counts = ((relation(hop.nodes) >= 0).sum(1) for relation in relations)
         degrees = sum(counts, np.ones(len(hop.nodes)))
-        neighbours = np.column_stack([np.arange(hop.own), *hop.neighbours])
-        shares = (degrees[: hop.own, None] * degrees[neighbours]) ** -0.5
-        result: Tensor = self.convolution(states, _adjacency(neighbours, shares, states))
+        self_loops = np.arange(hop.target_count)
+        neighbours = np.column_stack([self_loops, *hop.neighbours])
+        edge_weights = (degrees[: hop.target_count, None] * degrees[neighbours]) ** -0.5
+        result: Tensor = self.convolution(states, _adjacency(neighbours, edge_weights, states))
         return result
 
 
-def _adjacency(neighbours: Neighbours, shares: Any, states: Tensor) -> Tensor:
-    present = neighbours >= 0
+def _adjacency(neighbours: Neighbours, edge_weights: Any, states: Tensor) -> Tensor:
+    """Return a sparse adjacency matrix with the shape (target nodes, all nodes)."""
+    is_edge = neighbours >= 0
+    row_starts = np.append(0, is_edge.sum(1).cumsum())
+    columns = neighbours[is_edge].astype(np.int64)
+    values = np.broadcast_to(edge_weights, is_edge.shape)[is_edge].astype(np.float32)
     return torch.sparse_csr_tensor(
-        torch.from_numpy(np.append(0, present.sum(1).cumsum())),
-        torch.from_numpy(neighbours[present].astype(np.int64)),
-        torch.from_numpy(np.broadcast_to(shares, present.shape)[present].astype(np.float32)),
+        torch.from_numpy(row_starts),
+        torch.from_numpy(columns),
+        torch.from_numpy(values),
         (len(neighbours), len(states)),
         check_invariants=False,
     )
@@ -104,6 +119,8 @@ def _adjacency(neighbours: Neighbours, shares: Any, states: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Nodes:
+    """Gives the network access to the neighbours and the features of any node."""
+
     relations: Relations
     features: Callable[[RowIds], Matrix]
     count: int
@@ -111,9 +128,10 @@ class Nodes:
 
 
 class GraphNetwork(nn.Module):
-    """Unless it is `plain`, a second stack of layers reads the node alone, and the two average.
+    """A branch of graph layers, averaged with an MLP branch unless the network is `plain`.
 
-    With few frauds the graph's layers learn their neighbourhoods by heart. The second stack cannot.
+    With few frauds, the graph layers overfit by memorising their neighbourhoods. The MLP reads only
+    the node's features, so it cannot.
     """
 
     def __init__(
@@ -127,40 +145,50 @@ class GraphNetwork(nn.Module):
         dropout: float,
     ) -> None:
         super().__init__()
-        kind, widths = Plain if plain else SelfWeighted, [width, *[hidden] * (layers - 1)]
-        self.layers = nn.ModuleList(kind(own, hidden, relations) for own in widths)
-        self.norms = nn.ModuleList(nn.BatchNorm1d(hidden) for _ in widths)
-        stacks = 1 if plain or not relations else 2
+        layer_class = PlainLayer if plain else SelfWeightLayer
+        input_widths = [width] + [hidden] * (layers - 1)
+        self.layers = nn.ModuleList(layer_class(size, hidden, relations) for size in input_widths)
+        self.norms = nn.ModuleList(nn.BatchNorm1d(hidden) for _ in input_widths)
         self.activation = nn.Sequential(nn.Dropout(dropout), nn.ReLU(inplace=True))
-        steps = (
-            (nn.Linear(own, hidden), nn.BatchNorm1d(hidden), self.activation) for own in widths
-        )
-        self.alone = nn.Sequential(*chain(*steps)) if stacks > 1 else None
-        self.head = nn.Linear(hidden * stacks, 1)
-        self._hidden, self._further = hidden, None if plain else _FURTHER
+        self._branches = 1 if plain or not relations else 2
+        self.alone: nn.Sequential | None = None  # The MLP branch. Saved models use this name.
+        if self._branches == 2:
+            modules: list[nn.Module] = []
+            for size in input_widths:
+                modules += [nn.Linear(size, hidden), nn.BatchNorm1d(hidden), self.activation]
+            self.alone = nn.Sequential(*modules)
+        self.head = nn.Linear(hidden * self._branches, 1)
+        self._hidden = hidden
+        self._outer_fan_out = None if plain else _OUTER_FAN_OUT
 
     def forward(self, rows: RowIds, nodes: Nodes) -> Tensor:
-        """The last layer's state of each row."""
-        hops = neighbourhood(rows, nodes.relations, len(self.layers), self._further)
-        states = given = torch.from_numpy(nodes.features(hops[0].nodes))
+        """Return each row's last hidden state, with the branches concatenated."""
+        hops = neighbourhood(rows, nodes.relations, len(self.layers), self._outer_fan_out)
+        features = torch.from_numpy(nodes.features(hops[0].nodes))
+        states = features
         for layer, norm, hop in zip(self.layers, self.norms, hops, strict=True):
             states = self.activation(norm(layer(states, hop, nodes.relations)))
-        return torch.cat([states, self.alone(given[: len(rows)])], 1) if self.alone else states
+        if self.alone is None:
+            return states
+        return torch.cat([states, self.alone(features[: len(rows)])], 1)
 
-    def each_stack(self, rows: RowIds, nodes: Nodes) -> Tensor:
-        """Log-odds as (stacks, rows), whose mean is the network's."""
-        stacks, terms = 2 if self.alone else 1, self(rows, nodes) * self.head.weight
-        odds: Tensor = stacks * terms.unflatten(1, (stacks, -1)).sum(2).T + self.head.bias
-        return odds
+    def branch_log_odds(self, rows: RowIds, nodes: Nodes) -> Tensor:
+        """Return log-odds with the shape (branches, rows). Their mean is the network's output."""
+        terms = self(rows, nodes) * self.head.weight
+        branch_sums = terms.unflatten(1, (self._branches, -1)).sum(2).T
+        log_odds: Tensor = self._branches * branch_sums + self.head.bias
+        return log_odds
 
     @torch.inference_mode()
-    def read(self, rows: RowIds, nodes: Nodes, weights: Tensor | None = None) -> Matrix:
-        """The last layer's states, times `weights`. By default that gives the log-odds."""
+    def predict(self, rows: RowIds, nodes: Nodes, projection: Tensor | None = None) -> Matrix:
+        """Return the log-odds as one column, or else the last hidden states times `projection`."""
         self.eval()
-        # Blocks would compute the neighbours that they share again, so use one if all nodes fit.
-        fits = nodes.count * max(nodes.width, self._hidden) <= _MOST_STATES
-        blocks = [rows] if fits else np.split(rows, range(_ROWS_AT_ONCE, len(rows), _ROWS_AT_ONCE))
-        head: Any = self.head if weights is None else lambda states: states @ weights
+        # Separate blocks recompute the neighbours that they share, so use one if all nodes fit.
+        if nodes.count * max(nodes.width, self._hidden) <= _MAX_ACTIVATIONS:
+            blocks = [rows]
+        else:
+            blocks = np.split(rows, range(_ROWS_AT_ONCE, len(rows), _ROWS_AT_ONCE))
+        head: Any = self.head if projection is None else lambda states: states @ projection
         return torch.cat([head(self(block, nodes)) for block in blocks]).numpy()
 
 
@@ -178,49 +206,64 @@ def train(
     nodes: Nodes,
     training: tuple[RowIds, Labels],
     validation: tuple[RowIds, Labels] | None,
-    course: TrainingSettings,
+    settings: TrainingSettings,
 ) -> dict[str, list[float | None]]:
-    """Leaves the network as it was when it did best on validation rows. Returns its curves.
+    """Train with early stopping, restore the best weights, and return the learning curves.
 
-    A batch of uniform rows seldom holds a fraud, so frauds are drawn more often. Class weights then
-    make both classes count the same, and the score a likelihood ratio.
+    A uniformly sampled batch seldom holds a fraud, so frauds are oversampled. Class weights then
+    balance the loss, which makes the score a log-likelihood ratio.
     """
-    random, (rows, labels) = np.random.default_rng(course.seed), training
-    legitimate, fraud = rows[labels == 0], rows[labels == 1]
-    frauds = min(len(fraud), max(1, round(course.batch_size * max(_FRAUD_SHARE, labels.mean()))))
-    sizes = min(len(legitimate), max(1, course.batch_size - frauds)), frauds
-    steps = min(_STEPS_AN_EPOCH, max(2, math.ceil(len(rows) / course.batch_size)))
-    optimizer = torch.optim.AdamW(network.parameters(), course.learning_rate, fused=True)
+    random = np.random.default_rng(settings.seed)
+    rows, labels = training
+    legitimate_rows = rows[labels == 0]
+    fraud_rows = rows[labels == 1]
+    fraud_share = max(_MIN_FRAUD_SHARE, labels.mean())
+    fraud_count = min(len(fraud_rows), max(1, round(settings.batch_size * fraud_share)))
+    legitimate_count = min(len(legitimate_rows), max(1, settings.batch_size - fraud_count))
+    batch_labels = np.repeat([0, 1], [legitimate_count, fraud_count])
+    steps = min(_MAX_STEPS_PER_EPOCH, max(2, math.ceil(len(rows) / settings.batch_size)))
+
+    optimizer = torch.optim.AdamW(network.parameters(), settings.learning_rate, fused=True)
     curves: dict[str, list[float | None]] = {"step": [], "loss": [], "validation_loss": []}
-    best: tuple[float, int, Any] = (math.inf, 0, None)
-    for epoch in range(1, course.epochs + 1):
+    best_loss = math.inf
+    best_epoch = 0
+    best_weights = None
+    for epoch in range(1, settings.epochs + 1):
         network.train()
-        total = 0.0
+        training_loss = 0.0
         for _ in range(steps):
-            drawn = zip((legitimate, fraud), sizes, strict=True)
-            batch = np.concatenate([random.choice(own, size, replace=False) for own, size in drawn])
-            odds, answers = network.each_stack(batch, nodes), np.repeat([0, 1], sizes)
-            loss = torch.stack([_loss(own, answers) for own in odds]).mean()
+            legitimate_batch = random.choice(legitimate_rows, legitimate_count, replace=False)
+            fraud_batch = random.choice(fraud_rows, fraud_count, replace=False)
+            batch = np.concatenate([legitimate_batch, fraud_batch])
+            branches = network.branch_log_odds(batch, nodes)
+            loss = torch.stack([_balanced_loss(scores, batch_labels) for scores in branches]).mean()
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
-            total += loss.item() / steps
-        held = None
+            training_loss += loss.item() / steps
+
+        validation_loss = None
         if validation:
-            scores = torch.from_numpy(network.read(validation[0], nodes)[:, 0])
-            if (held := float(_loss(scores, validation[1]))) < best[0]:
-                best = held, epoch, copy.deepcopy(network.state_dict())
-        for name, value in zip(curves, (epoch * steps, total, held), strict=True):
-            curves[name].append(value)
-        course.report(f"training, epoch {epoch} of {course.epochs}")
-        if validation and epoch - best[1] >= _PATIENCE:
+            validation_rows, validation_labels = validation
+            scores = torch.from_numpy(network.predict(validation_rows, nodes)[:, 0])
+            validation_loss = float(_balanced_loss(scores, validation_labels))
+            if validation_loss < best_loss:
+                best_loss = validation_loss
+                best_epoch = epoch
+                best_weights = copy.deepcopy(network.state_dict())
+        curves["step"].append(epoch * steps)
+        curves["loss"].append(training_loss)
+        curves["validation_loss"].append(validation_loss)
+        settings.report(f"training, epoch {epoch} of {settings.epochs}")
+        if validation and epoch - best_epoch >= _PATIENCE:
             break
-    if best[2]:
-        network.load_state_dict(best[2])
+    if best_weights:
+        network.load_state_dict(best_weights)
     return curves
 
 
-def _loss(scores: Tensor, labels: Any) -> Tensor:
+def _balanced_loss(scores: Tensor, labels: Any) -> Tensor:
+    """Return the binary cross-entropy, with both classes weighted equally."""
     weights = torch.from_numpy(0.5 / np.bincount(labels)[labels]).float()
     return nn.functional.binary_cross_entropy_with_logits(
         scores, torch.from_numpy(labels).float(), weights, reduction="sum"

@@ -1,4 +1,4 @@
-"""DQN, A2C and PPO agents that pass or flag one transaction a step."""
+"""DQN, A2C and PPO agents, which pass or flag one transaction at each step."""
 
 from importlib import import_module
 from typing import Any, ClassVar, Literal
@@ -10,121 +10,171 @@ from harness.data.history import Floats
 from harness.data.split import sample_each_class
 from harness.data.table import Labels, Matrix
 from harness.methods.policies.policy import Feedback, PolicySettings, RowPolicy
-from harness.methods.policies.transactions import Transactions, at_rate
-from harness.methods.step import Context, LabelledRows
+from harness.methods.policies.transactions import Transactions, sampling_probabilities
+from harness.methods.step import Context
 from harness.store.state import State
 
 _PAPER_STEPS = 100_000
 _ENVIRONMENTS = 512
-_EASE_IN = 0.6  # of the steps
-_ROWS_FOR_CURVES = 1024  # of each class
-_NEWS = 0.3  # the most that one update's rows weigh within their class
+_ANNEALING_SHARE = 0.6  # The share of the training steps over which the rewards are annealed.
+_CURVE_ROWS_PER_CLASS = 1024
+_MAX_NEW_SHARE = 0.3  # The largest share of a class's sampling weight that one update's rows get.
 
 
 class AgentSettings(PolicySettings):
-    preset: Literal["tuned", "paper"] = "tuned"
-    fusion: Literal["concat", "late"] = "concat"
-    steps: int | None = Field(default=None, ge=1)
-    update_steps: int = Field(default=10_000, ge=1)
-    learning_rate: float | None = Field(default=None, gt=0)
-    gamma: float | None = Field(default=None, ge=0, le=1)
-    hidden: int | None = Field(default=None, ge=1)
+    preset: Literal["tuned", "paper"] = Field(
+        default="tuned",
+        description="The hyperparameters are those tuned for fraud detection, or those of Hacini"
+        " et al. 2025.",
+    )
+    fusion: Literal["concat", "late"] = Field(
+        default="concat",
+        description="Several views are concatenated directly, or each passes through a layer of 32"
+        " units first.",
+    )
+    steps: int | None = Field(
+        default=None,
+        ge=1,
+        description="Training takes this many environment steps. By default it takes 100 for each"
+        " training row, between 50,000 and 500,000, or 100,000 with the paper preset.",
+    )
+    update_steps: int = Field(
+        default=10_000,
+        ge=1,
+        description="Each online update in a stream takes this many environment steps.",
+    )
+    learning_rate: float | None = Field(
+        default=None,
+        gt=0,
+        description="The optimizer starts at this learning rate. By default it is 0.07 /"
+        " sqrt(features), at most 0.02, or Stable-Baselines3's default with the paper preset.",
+    )
+    gamma: float | None = Field(
+        default=None,
+        ge=0,
+        le=1,
+        description="Later rewards are discounted by this factor. By default it is 0, or 0.99 with"
+        " the paper preset.",
+    )
+    hidden: int | None = Field(
+        default=None,
+        ge=1,
+        description="Each of the two hidden layers has this many units. By default it has 64.",
+    )
 
 
 class Agent(RowPolicy):
+    """The base of the learners that wrap a Stable-Baselines3 algorithm."""
+
     Settings = AgentSettings
     settings: AgentSettings
     algorithm: ClassVar[str]
-    tuned: ClassVar[dict[str, Any]]
-    paper: ClassVar[dict[str, Any]] = {}
+    tuned_hyperparameters: ClassVar[dict[str, Any]]
+    paper_hyperparameters: ClassVar[dict[str, Any]] = {}
 
     def start(self) -> None:
         import_module("harness.methods.policies.sb3")
-        import_module("torch._dynamo")  # an optimizer's first use would, and that takes seconds
+        import_module("torch._dynamo")  # The first optimizer would import it, which takes seconds.
 
-    def train(self, rows: Transactions, labels: Labels, context: Context) -> None:
+    def train(self, transactions: Transactions, labels: Labels, context: Context) -> None:
         from harness.methods.policies.sb3 import TrainingCallback
 
-        paper = self.settings.preset == "paper"
-        usual = _PAPER_STEPS if paper else int(np.clip(100 * len(labels), 50_000, 500_000))
-        steps = self.settings.steps or usual
-        self._memory, self._labels = rows, labels
-        self._make(rows, context.seed, ease_in=int(steps * _EASE_IN))
-        held = context.validation and self.transactions(context.validation, context)
-        coach = TrainingCallback(steps, _sample(rows, labels, context), held, context.report)
-        self._learn(steps, coach)
-        self.curves = coach.curves
+        steps = self.settings.steps or self._default_steps(len(labels))
+        self._memory = transactions
+        self._labels = labels
+        self._build_agent(transactions, context.seed, annealing_steps=int(steps * _ANNEALING_SHARE))
+        validation = context.validation and self.to_transactions(context.validation, context)
+        sample = _sample_for_curves(transactions, labels, context)
+        callback = TrainingCallback(steps, sample, validation, context.report)
+        self._learn(steps, callback)
+        self.curves = callback.curves
 
     def update(self, feedback: Feedback, context: Context) -> None:
-        """Train on, on all rows so far. The newer a row, the more often it comes up."""
-        old, new = self._memory, self.transactions(LabelledRows(*feedback[:2]), context)
-        counts = np.bincount(feedback.labels, minlength=2)
-        share = _NEWS * counts / (counts + 5)
-        weights = [old.chances * (1 - share)[self._labels], new.chances * share[feedback.labels]]
+        """Continue training on all rows so far, sampling newer rows more often."""
+        old = self._memory
+        new = self.to_transactions(feedback.labelled, context)
+        class_counts = np.bincount(feedback.labels, minlength=2)
+        new_shares = _MAX_NEW_SHARE * class_counts / (class_counts + 5)
+        old_weights = old.probabilities * (1 - new_shares)[self._labels]
+        new_weights = new.probabilities * new_shares[feedback.labels]
         self._labels = np.concatenate([self._labels, feedback.labels])
-        self._memory = Transactions.joined(
-            [old, new], self._labels, context.base_rate, np.concatenate(weights)
+        self._memory = Transactions.concatenate(
+            [old, new], self._labels, context.base_rate, np.concatenate([old_weights, new_weights])
         )
-        self.agent.set_env(self._environment(self._memory))
-        self.agent.set_random_seed(
-            int(np.random.default_rng([context.seed, len(self._labels)]).integers(2**31))
-        )
+        self.agent.set_env(self._make_environment(self._memory))
+        random = np.random.default_rng([context.seed, len(self._labels)])
+        self.agent.set_random_seed(int(random.integers(2**31)))
         self._learn(self.settings.update_steps)
 
-    def _learn(self, steps: int, coach: Any = None) -> None:
-        from harness.methods.small_networks import threads_for
+    def decision_function(self, features: Matrix) -> Floats:
+        from harness.methods.policies.sb3 import decision_function
 
-        with threads_for(sum(self.scaler.widths)):
-            self.agent.learn(steps, coach, log_interval=None)
+        return decision_function(self.agent, features)
 
     def save(self, context: Context) -> State:
-        from harness.methods.small_networks import arrays_of
+        from harness.methods.small_networks import weights_to_arrays
 
-        return super().save(context) | {"weights": arrays_of(self.agent.policy)}
+        return super().save(context) | {"weights": weights_to_arrays(self.agent.policy)}
 
     def load(self, state: State, context: Context) -> None:
-        from harness.methods.small_networks import load_arrays
+        from harness.methods.small_networks import load_weights
 
         super().load(state, context)
-        blank = np.zeros((2, sum(self.scaler.widths)), np.float32)
-        self._make(Transactions(blank, np.eye(2), np.full(2, 0.5)), context.seed)
-        load_arrays(self.agent.policy, state["weights"])
+        # Stable-Baselines3 needs an environment to build its networks, so it gets a placeholder.
+        features = np.zeros((2, self.feature_count), np.float32)
+        self._build_agent(Transactions(features, np.eye(2), np.full(2, 0.5)), context.seed)
+        load_weights(self.agent.policy, state["weights"])
 
-    def _make(self, rows: Transactions, seed: int, ease_in: int = 0) -> None:
+    def _default_steps(self, row_count: int) -> int:
+        if self.settings.preset == "paper":
+            return _PAPER_STEPS
+        return int(np.clip(100 * row_count, 50_000, 500_000))
+
+    def _learn(self, steps: int, callback: Any = None) -> None:
+        from harness.methods.small_networks import threads_for_width
+
+        with threads_for_width(self.feature_count):
+            self.agent.learn(steps, callback, log_interval=None)
+
+    def _build_agent(self, transactions: Transactions, seed: int, annealing_steps: int = 0) -> None:
         from harness.methods.policies.sb3 import make_agent
-        from harness.methods.small_networks import threads_for
+        from harness.methods.small_networks import threads_for_width
 
-        stock, environment = self.settings.preset == "paper", self._environment(rows, ease_in)
-        with threads_for(sum(self.scaler.widths)):  # first weights differ with the threads
-            self.agent = make_agent(self.algorithm, stock, environment, seed, **self._options())
+        environment = self._make_environment(transactions, annealing_steps)
+        unmodified = self.settings.preset == "paper"
+        # The initial weights depend on the number of threads.
+        with threads_for_width(self.feature_count):
+            self.agent = make_agent(
+                self.algorithm, environment, seed, unmodified=unmodified, **self._hyperparameters()
+            )
 
-    def preference(self, features: Matrix) -> Floats:
-        from harness.methods.policies.sb3 import preference
-
-        return preference(self.agent, features)
-
-    def _environment(self, rows: Transactions, ease_in: int = 0) -> Any:
+    def _make_environment(self, transactions: Transactions, annealing_steps: int = 0) -> Any:
         from harness.methods.policies.environment import BatchedFraudEnv, FraudEnv
 
         if self.settings.preset == "paper":
-            return FraudEnv(rows)
-        return BatchedFraudEnv(rows.for_learning(), _ENVIRONMENTS, ease_in)
+            return FraudEnv(transactions)
+        return BatchedFraudEnv(transactions.rebalanced(), _ENVIRONMENTS, annealing_steps)
 
-    def _options(self) -> dict[str, Any]:
+    def _hyperparameters(self) -> dict[str, Any]:
+        """Return the keyword arguments for the Stable-Baselines3 algorithm."""
         import torch
 
         from harness.methods.policies.sb3 import LateFusion
 
-        settings, options = self.settings, dict(self.paper)
+        settings = self.settings
         network: dict[str, Any] = {"net_arch": [settings.hidden or 64] * 2}
         if settings.preset == "tuned":
-            # Adam moves every weight equally far, so a wide input needs smaller steps.
-            peak = settings.learning_rate or min(0.02, 0.07 / sum(self.scaler.widths) ** 0.5)
+            options = dict(self.tuned_hyperparameters)
             # An action never changes which transaction comes next, so later rewards are only noise.
-            options = self.tuned | {"gamma": 0.0, "learning_rate": lambda left: peak * max(left, 0)}
+            options["gamma"] = 0.0
+            # Adam moves every weight equally far, so a wide input needs a lower learning rate.
+            initial_rate = settings.learning_rate or min(0.02, 0.07 / self.feature_count**0.5)
+            options["learning_rate"] = lambda remaining: initial_rate * max(remaining, 0)
             network |= {"activation_fn": torch.nn.ReLU, "optimizer_kwargs": {"fused": True}}
-        elif settings.learning_rate:
-            options["learning_rate"] = settings.learning_rate
+        else:
+            options = dict(self.paper_hyperparameters)
+            if settings.learning_rate:
+                options["learning_rate"] = settings.learning_rate
         if settings.gamma is not None:
             options["gamma"] = settings.gamma
         if settings.fusion == "late":
@@ -134,9 +184,11 @@ class Agent(RowPolicy):
 
 
 class Dqn(Agent):
+    """A deep Q-network (DQN) that learns from rewards to pass or flag a row."""
+
     algorithm = "dqn"
-    paper: ClassVar = {"buffer_size": 100_000}
-    tuned: ClassVar = {
+    paper_hyperparameters: ClassVar = {"buffer_size": 100_000}
+    tuned_hyperparameters: ClassVar = {
         "buffer_size": 4096,
         "batch_size": 256,
         "gradient_steps": 2,
@@ -147,14 +199,18 @@ class Dqn(Agent):
 
 
 class A2c(Agent):
+    """An advantage actor-critic (A2C) agent that learns to pass or flag a row."""
+
     algorithm = "a2c"
-    tuned: ClassVar = {"n_steps": 1, "ent_coef": 0.2, "use_rms_prop": False}
+    tuned_hyperparameters: ClassVar = {"n_steps": 1, "ent_coef": 0.2, "use_rms_prop": False}
 
 
 class Ppo(Agent):
+    """A proximal policy optimisation (PPO) agent that learns to pass or flag a row."""
+
     algorithm = "ppo"
-    paper: ClassVar = {"n_steps": 2048}
-    tuned: ClassVar = {
+    paper_hyperparameters: ClassVar = {"n_steps": 2048}
+    tuned_hyperparameters: ClassVar = {
         "n_steps": 2,
         "batch_size": 512,
         "n_epochs": 2,
@@ -163,8 +219,13 @@ class Ppo(Agent):
     }
 
 
-def _sample(rows: Transactions, labels: Labels, context: Context) -> Transactions:
-    """Some rows of each class, evenly spaced."""
-    kept = sample_each_class(labels, _ROWS_FOR_CURVES)
-    chances = at_rate(labels[kept], context.base_rate)
-    return Transactions(rows.features[kept], rows.payoffs[kept], chances)
+def _sample_for_curves(
+    transactions: Transactions, labels: Labels, context: Context
+) -> Transactions:
+    """Return evenly spaced rows of each class, on which the training reward is measured."""
+    positions = sample_each_class(labels, _CURVE_ROWS_PER_CLASS)
+    return Transactions(
+        transactions.features[positions],
+        transactions.payoffs[positions],
+        sampling_probabilities(labels[positions], context.base_rate),
+    )

@@ -1,4 +1,4 @@
-"""LinUCB, linear Thompson sampling and epsilon-greedy. Each sees only its own action's reward."""
+"""Contextual bandits as learners. Each sees only the reward of the action that it took."""
 
 from typing import Any, ClassVar
 
@@ -8,94 +8,131 @@ from pydantic import Field
 from harness.data.history import Floats
 from harness.data.table import Labels, Matrix
 from harness.methods.policies.policy import Feedback, PolicySettings, RowPolicy
+from harness.methods.policies.rewards import flagging_gains
 from harness.methods.policies.transactions import Transactions
-from harness.methods.step import Context, LabelledRows
+from harness.methods.step import Context
 from harness.store.state import State
 
-_BATCH = 2048
+_BATCH_SIZE = 2048
 
 
 class BanditSettings(PolicySettings):
-    steps: int = Field(default=40_000, ge=1)
-    warm_up: float = Field(default=0.5, ge=0, le=1)  # the share of the steps that toss a coin
-    penalty: float = Field(default=100.0, gt=0)
-    memory: int = Field(default=5000, ge=1)  # in a stream: rows after which a row counts 1/e
+    steps: int = Field(default=40_000, ge=1, description="Training samples this many rows.")
+    warm_up: float = Field(
+        default=0.5,
+        ge=0,
+        le=1,
+        description="For this share of the training steps, at the start, it acts at random.",
+    )
+    penalty: float = Field(
+        default=100.0, gt=0, description="Each action's ridge regression has this L2 penalty."
+    )
+    memory: int = Field(
+        default=5000,
+        ge=1,
+        description="In a stream, a row's weight decays to about 1/e after this many newer rows.",
+    )
 
 
-class BoundSettings(BanditSettings):
-    alpha: float = Field(default=1.0, ge=0)
+class AlphaSettings(BanditSettings):
+    alpha: float = Field(
+        default=1.0,
+        ge=0,
+        description="This scales LinUCB's confidence bound, or the standard deviation of Thompson"
+        " sampling's draws. A larger value explores more.",
+    )
 
 
-class GreedySettings(BanditSettings):
-    epsilon: float = Field(default=0.02, ge=0, le=1)
+class EpsilonSettings(BanditSettings):
+    epsilon: float = Field(
+        default=0.02,
+        ge=0,
+        le=1,
+        description="While it learns, it takes a random action with this probability.",
+    )
 
 
 class Bandit(RowPolicy):
-    algorithm: ClassVar[str]
-    exploration: ClassVar[str] = "alpha"
+    """The base of the learners that wrap a class of `linear_bandits`."""
 
-    def train(self, rows: Transactions, labels: Labels, context: Context) -> None:
-        settings, random = self.settings, np.random.default_rng(context.seed)
-        self._make(context.seed)
-        self._usual_stake = float(rows.chances @ np.abs(np.diff(rows.payoffs)[:, 0]))
-        self._remembered, rows = float(settings.steps), rows.for_learning()
-        for start in range(0, settings.steps, _BATCH):
-            drawn = rows.draw(random, min(_BATCH, settings.steps - start))
-            features, flagged = (
-                _with_intercept(rows.features[drawn]),
-                random.random(len(drawn)) < 0.5,
-            )
-            if (own := start + np.arange(len(drawn)) >= settings.warm_up * settings.steps).any():
-                flagged[own] = self.bandit.explore(features[own]) > 0
-            rewards = rows.reward(drawn, flagged.astype(int))
+    algorithm: ClassVar[str]
+    exploration_setting: ClassVar[str] = "alpha"
+
+    def train(self, transactions: Transactions, labels: Labels, context: Context) -> None:
+        steps = self.settings.steps
+        warm_up_steps = self.settings.warm_up * steps
+        random = np.random.default_rng(context.seed)
+        self._build_bandit(context.seed)
+        mistake_costs = np.abs(flagging_gains(transactions.payoffs))
+        self._mean_mistake_cost = float(transactions.probabilities @ mistake_costs)
+        self._effective_rows = float(steps)
+        rebalanced = transactions.rebalanced()
+        for start in range(0, steps, _BATCH_SIZE):
+            positions = rebalanced.sample(random, min(_BATCH_SIZE, steps - start))
+            features = _with_intercept(rebalanced.features[positions])
+            flagged = random.random(len(positions)) < 0.5
+            after_warm_up = start + np.arange(len(positions)) >= warm_up_steps
+            if after_warm_up.any():
+                flagged[after_warm_up] = self.bandit.explore(features[after_warm_up]) > 0
+            rewards = rebalanced.reward(positions, flagged.astype(int))
             self.bandit.learn(features, flagged, np.sign(rewards), np.abs(rewards))
 
     def update(self, feedback: Feedback, context: Context) -> None:
-        rows = self.transactions(LabelledRows(*feedback[:2]), context)
-        gain = np.diff(rows.payoffs)[:, 0] * np.where(feedback.flagged, 1, -1)
-        weights = feedback.weights * np.abs(gain) / self._usual_stake
-        # All of training counts as one memory's worth of rows, or a stream could never outweigh it.
-        keep = min(1, self.settings.memory / (self._remembered + len(gain)))
-        self._remembered = keep * self._remembered + len(gain)
-        features = _with_intercept(rows.features)
-        self.bandit.learn(features, feedback.flagged, np.sign(gain), weights, keep)
+        transactions = self.to_transactions(feedback.labelled, context)
+        # This is the reward of the action that was taken minus that of the other action.
+        gains = flagging_gains(transactions.payoffs) * np.where(feedback.flagged, 1, -1)
+        weights = feedback.weights * np.abs(gains) / self._mean_mistake_cost
+        # All of training counts as at most `memory` rows, or a stream could never outweigh it.
+        decay = min(1, self.settings.memory / (self._effective_rows + len(gains)))
+        self._effective_rows = decay * self._effective_rows + len(gains)
+        features = _with_intercept(transactions.features)
+        self.bandit.learn(features, feedback.flagged, np.sign(gains), weights, decay)
 
-    def save(self, context: Context) -> State:
-        return super().save(context) | {"actions": [a.coefficients for a in self.bandit.actions]}
-
-    def load(self, state: State, context: Context) -> None:
-        super().load(state, context)
-        self._make(context.seed)
-        for action, coefficients in zip(self.bandit.actions, state["actions"], strict=True):
-            action.coefficients = coefficients
-
-    def _make(self, seed: int) -> None:
-        from harness.methods.policies import linear_bandits
-
-        self.bandit: Any = getattr(linear_bandits, self.algorithm)(
-            sum(self.scaler.widths) + 1,
-            self.settings.penalty,
-            getattr(self.settings, self.exploration),
-            seed,
-        )
-
-    def preference(self, features: Matrix) -> Floats:
-        return np.asarray(self.bandit.preference(_with_intercept(features)))
+    def decision_function(self, features: Matrix) -> Floats:
+        return np.asarray(self.bandit.decision_function(_with_intercept(features)))
 
     def explore(self, rows: Any, context: Context) -> Floats:
         return np.asarray(self.bandit.explore(_with_intercept(self.scaler(rows))))
 
+    def save(self, context: Context) -> State:
+        coefficients = [model.coefficients for model in self.bandit.reward_models]
+        return super().save(context) | {"actions": coefficients}
+
+    def load(self, state: State, context: Context) -> None:
+        super().load(state, context)
+        self._build_bandit(context.seed)
+        for model, coefficients in zip(self.bandit.reward_models, state["actions"], strict=True):
+            model.coefficients = coefficients
+
+    def _build_bandit(self, seed: int) -> None:
+        from harness.methods.policies import linear_bandits
+
+        bandit_class = getattr(linear_bandits, self.algorithm)
+        width = self.feature_count + 1  # The last column is the intercept.
+        exploration = getattr(self.settings, self.exploration_setting)
+        self.bandit: Any = bandit_class(width, self.settings.penalty, exploration, seed)
+
 
 class LinUcb(Bandit):
-    Settings, algorithm = BoundSettings, "LinUcb"
+    """A linear contextual bandit that explores by upper confidence bounds (LinUCB)."""
+
+    Settings = AlphaSettings
+    algorithm = "LinUcb"
 
 
 class LinThompson(Bandit):
-    Settings, algorithm = BoundSettings, "LinThompson"
+    """A linear contextual bandit that explores by Thompson sampling."""
+
+    Settings = AlphaSettings
+    algorithm = "LinThompson"
 
 
 class EpsilonGreedy(Bandit):
-    Settings, algorithm, exploration = GreedySettings, "LinearBandit", "epsilon"
+    """A linear contextual bandit that explores by sometimes acting at random."""
+
+    Settings = EpsilonSettings
+    algorithm = "LinearBandit"
+    exploration_setting = "epsilon"
 
 
 def _with_intercept(features: Matrix) -> Floats:

@@ -1,4 +1,4 @@
-"""Learners that choose an action from its rewards, and can go on learning from a stream."""
+"""The base classes of policies: learners that learn from rewards, and can keep learning online."""
 
 from abc import abstractmethod
 from collections.abc import Iterator
@@ -14,44 +14,56 @@ from harness.data.task import Task
 from harness.files import Strict
 from harness.methods.features.scaling import FeatureScaler
 from harness.methods.policies.rewards import RewardScheme
-from harness.methods.policies.transactions import Transactions, at_rate
+from harness.methods.policies.transactions import Transactions, sampling_probabilities
 from harness.methods.step import Context, LabelledRows, Learner, Scores, in_blocks
 
 
 class Feedback(NamedTuple):
-    """Rows whose outcome has become known."""
+    """Rows of a stream whose labels have arrived, with the decisions that were made on them."""
 
     rows: Rows
     labels: Labels
     flagged: NDArray[np.bool_]
-    weights: Floats  # at the true fraud rate, with a mean of about 1 over all rows
+    weights: Floats  # They restore the true fraud rate, and average about 1 over all rows.
+
+    @property
+    def labelled(self) -> LabelledRows:
+        return LabelledRows(self.rows, self.labels)
 
 
 class PolicySettings(Strict):
-    review_cost: float | None = Field(default=None, gt=0)
+    review_cost: float | None = Field(
+        default=None,
+        gt=0,
+        description="With this, rewards are in money: a review costs this much, and a missed fraud"
+        " costs its amount. By default the task's fixed rewards are used.",
+    )
 
 
-def transactions(
-    features: Matrix, part: LabelledRows, review_cost: float | None, context: Context
+def make_transactions(
+    features: Matrix, labelled: LabelledRows, review_cost: float | None, context: Context
 ) -> Transactions:
-    """At the true fraud rate, however the rows were sampled."""
-    amounts = None if review_cost is None else context.amounts(part.rows)
-    payoffs = RewardScheme(context.task.rewards, review_cost).payoffs(part.labels, amounts)
-    return Transactions(features, payoffs, at_rate(part.labels, context.base_rate))
+    """Give the rows their rewards, and sampling probabilities that restore the true fraud rate."""
+    amounts = None if review_cost is None else context.amounts(labelled.rows)
+    payoffs = RewardScheme(context.task.rewards, review_cost).payoffs(labelled.labels, amounts)
+    probabilities = sampling_probabilities(labelled.labels, context.base_rate)
+    return Transactions(features, payoffs, probabilities)
 
 
 def make_environment(
     features: LabelledRows, review_cost: float | None, batch: int | None, context: Context
 ) -> Any:
-    """A Gymnasium environment on these rows, or with `batch` a Stable-Baselines3 VecEnv."""
+    """Return a Gymnasium environment on these rows, or with `batch` a Stable-Baselines3 VecEnv."""
     from harness.methods.policies.environment import BatchedFraudEnv, FraudEnv
 
-    observations = FeatureScaler.of(features.rows)(features.rows)
-    rows = transactions(observations, features, review_cost, context)
-    return FraudEnv(rows) if batch is None else BatchedFraudEnv(rows, batch)
+    scaler = FeatureScaler.of(features.rows)
+    transactions = make_transactions(scaler(features.rows), features, review_cost, context)
+    return FraudEnv(transactions) if batch is None else BatchedFraudEnv(transactions, batch)
 
 
 class Policy(Learner):
+    """A learner that maximises the task's reward, and flags a row if its score is above zero."""
+
     decides = True
     learns_from_rewards = True
 
@@ -63,34 +75,40 @@ class Policy(Learner):
 
     @abstractmethod
     def explore(self, rows: Rows, context: Context) -> Floats:
-        """The preference that it acts on while it goes on learning."""
+        """Return the scores to act on while learning online, including any exploration."""
 
     @abstractmethod
-    def update(self, feedback: Feedback, context: Context) -> None: ...
+    def update(self, feedback: Feedback, context: Context) -> None:
+        """Learn incrementally from newly labelled rows."""
 
 
 class RowPolicy(Policy):
-    """One model, whose state is one row's scaled columns."""
+    """A policy with a single model, whose observation is the scaled features of one row."""
 
     kept: ClassVar[tuple[str, ...]] = ("scaler",)
     saved_as: ClassVar = {"scaler": "observe"}
 
+    @property
+    def feature_count(self) -> int:
+        return sum(self.scaler.widths)
+
     def fit(self, rows: Rows, labels: Labels, context: Context) -> None:
         self.scaler = FeatureScaler.of(rows)
-        self.train(self.transactions(LabelledRows(rows, labels), context), labels, context)
+        self.train(self.to_transactions(LabelledRows(rows, labels), context), labels, context)
 
     def apply(self, rows: Rows, context: Context, member: int = 0) -> Iterator[Scores]:
-        yield in_blocks(rows, lambda block: self.preference(self.scaler(block)))
+        yield in_blocks(rows, lambda block: self.decision_function(self.scaler(block)))
 
     def explore(self, rows: Rows, context: Context) -> Floats:
-        return self.preference(self.scaler(rows))
+        return self.decision_function(self.scaler(rows))
 
-    def transactions(self, part: LabelledRows, context: Context) -> Transactions:
-        return transactions(self.scaler(part.rows), part, self.settings.review_cost, context)
-
-    @abstractmethod
-    def train(self, rows: Transactions, labels: Labels, context: Context) -> None: ...
+    def to_transactions(self, labelled: LabelledRows, context: Context) -> Transactions:
+        features = self.scaler(labelled.rows)
+        return make_transactions(features, labelled, self.settings.review_cost, context)
 
     @abstractmethod
-    def preference(self, features: Matrix) -> Floats:
-        """Above zero where it flags."""
+    def train(self, transactions: Transactions, labels: Labels, context: Context) -> None: ...
+
+    @abstractmethod
+    def decision_function(self, features: Matrix) -> Floats:
+        """Score scaled features. A score above zero means that the row is flagged."""

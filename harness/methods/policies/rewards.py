@@ -1,4 +1,4 @@
-"""What passing or flagging a transaction pays."""
+"""The rewards for passing or flagging a transaction."""
 
 from dataclasses import dataclass
 
@@ -13,23 +13,31 @@ PASS, FLAG = 0, 1
 
 @dataclass(frozen=True)
 class RewardScheme:
-    """The task's rewards; or with `review_cost`, money: a passed fraud loses its amount."""
+    """The task's fixed rewards, or rewards in money if there is a `review_cost`.
+
+    In money, flagging a row costs a review, and passing a fraud costs its amount.
+    """
 
     rewards: Rewards
     review_cost: float | None = None
 
     def payoffs(self, labels: Labels, amounts: Floats | None = None) -> Floats:
-        """As (rows, action)."""
+        """Return the reward of each action on each row, with the shape (rows, actions)."""
         if self.review_cost is None:
-            paid = self.rewards
-            return np.array([[paid.passed, paid.false_alarm], [paid.missed, paid.caught]])[labels]
+            if_legitimate = [self.rewards.passed, self.rewards.false_alarm]
+            if_fraud = [self.rewards.missed, self.rewards.caught]
+            return np.array([if_legitimate, if_fraud])[labels]
         assert amounts is not None
         return np.column_stack([-amounts * labels, np.full(len(labels), -self.review_cost)])
 
     def gain(self, probabilities: Floats, amounts: Floats | None = None) -> Floats:
-        """What flagging is expected to pay more than passing."""
-        legitimate, fraud = (
-            np.diff(self.payoffs(np.full(len(probabilities), label, np.int8), amounts))[:, 0]
-            for label in (0, 1)
-        )
-        return np.asarray((1 - probabilities) * legitimate + probabilities * fraud)
+        """Return the expected reward of flagging minus that of passing, for each row."""
+        count = len(probabilities)
+        if_legitimate = flagging_gains(self.payoffs(np.zeros(count, np.int8), amounts))
+        if_fraud = flagging_gains(self.payoffs(np.ones(count, np.int8), amounts))
+        return np.asarray((1 - probabilities) * if_legitimate + probabilities * if_fraud)
+
+
+def flagging_gains(payoffs: Floats) -> Floats:
+    """Return the reward of flagging minus that of passing, for each row."""
+    return payoffs[:, FLAG] - payoffs[:, PASS]

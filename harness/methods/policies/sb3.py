@@ -21,19 +21,23 @@ from torch import Tensor, nn
 
 from harness.data.history import Floats
 from harness.data.table import Matrix
+from harness.methods.policies.rewards import FLAG, PASS
 from harness.methods.policies.transactions import Transactions
 
 Curves = dict[str, list[float | None]]
 
-_CHECKS = 20
+_EVALUATIONS = 20  # The number of points on a learning curve.
 _ROWS_AT_ONCE = 8192
-_TOWER = 32
-_BARRIER = 0.02
-_MISH_SHIFT = 1.25  # the most that `Transactions.for_learning` takes for a mistake
+_TOWER_WIDTH = 32
+_BARRIER_WEIGHT = 0.02
+_MISH_SHIFT = 1.25  # The largest penalty that `Transactions.rebalanced` gives for a mistake.
 
 
 class BatchedDqn(DQN):
-    """The stock one explores with a whole batch or with none of it, and draws row by row."""
+    """A DQN that makes the epsilon-greedy choice for each environment separately, with arrays.
+
+    Stable-Baselines3's explores in all environments at once or in none, and samples in a loop.
+    """
 
     def _sample_action(
         self, learning_starts: int, action_noise: Any = None, n_envs: int = 1
@@ -41,96 +45,108 @@ class BatchedDqn(DQN):
         actions = np.random.randint(2, size=n_envs)
         if self.num_timesteps >= learning_starts:
             greedy = np.random.random(n_envs) >= self.exploration_rate
-            actions[greedy] = preference(self, np.asarray(self._last_obs)[greedy]) > 0
+            observations = np.asarray(self._last_obs)[greedy]
+            actions[greedy] = decision_function(self, observations) > 0
         return actions, actions
 
 
 class _Mish(nn.Module):
-    """Mish cannot go below -0.31. Lowering it equals raising every target into its range."""
+    """A Mish activation that is shifted down, since Mish itself cannot go below -0.31.
+
+    This is equivalent to shifting every target up into Mish's range.
+    """
 
     def forward(self, values: Tensor) -> Tensor:
         return nn.functional.mish(values + _MISH_SHIFT) - _MISH_SHIFT
 
 
 class MishPolicy(DQNPolicy):
+    """A DQN policy whose Q-network ends in a Mish activation."""
+
     def make_q_net(self) -> QNetwork:
         network = super().make_q_net()
         network.q_net.append(_Mish())
         return network
 
 
-class OpenMindedPolicy(ActorCriticPolicy):
-    """Its bonus for exploring is the entropy, and a little of the actions' mean log-probability.
+class LogBarrierPolicy(ActorCriticPolicy):
+    """An actor-critic policy whose entropy bonus includes a small log-barrier term.
 
-    Entropy's pull fades once a policy is sure, and so does the pull of any reward that it no longer
-    meets. The second does not fade, so the policy can still learn that it was wrong.
+    Once a policy is nearly deterministic, the gradient of its entropy vanishes, and so does that of
+    any reward that it no longer receives. The gradient of the log barrier (the actions' mean
+    log-probability) does not, so the policy can still learn that it was wrong.
     """
 
     def forward(self, obs: Tensor, deterministic: bool = False) -> tuple[Tensor, Tensor, Tensor]:
-        values, log_probs = self._heads(obs)
-        flagging = log_probs[:, 1].exp()
-        actions = (flagging > (0.5 if deterministic else torch.rand_like(flagging))).long()
+        values, log_probs = self._values_and_log_probs(obs)
+        flag_probabilities = log_probs[:, FLAG].exp()
+        threshold = 0.5 if deterministic else torch.rand_like(flag_probabilities)
+        actions = (flag_probabilities > threshold).long()
         return actions, values, log_probs.gather(1, actions[:, None])[:, 0]
 
     def evaluate_actions(self, obs: Any, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        values, log_probs = self._heads(obs)
-        bonus = (log_probs * (_BARRIER / 2 - log_probs.exp())).sum(1)
+        values, log_probs = self._values_and_log_probs(obs)
+        bonus = (log_probs * (_BARRIER_WEIGHT / 2 - log_probs.exp())).sum(1)
         return values, log_probs.gather(1, actions[:, None])[:, 0], bonus
 
-    def _heads(self, observations: Tensor) -> tuple[Tensor, Tensor]:
-        for_action, for_value = self.mlp_extractor(self.features_extractor(observations))
-        return self.value_net(for_value), self.action_net(for_action).log_softmax(1)
+    def _values_and_log_probs(self, observations: Tensor) -> tuple[Tensor, Tensor]:
+        actor_latent, critic_latent = self.mlp_extractor(self.features_extractor(observations))
+        return self.value_net(critic_latent), self.action_net(actor_latent).log_softmax(1)
 
 
-STOCK: dict[str, Any] = {
+UNMODIFIED_ALGORITHMS: dict[str, Any] = {
     "dqn": partial(DQN, "MlpPolicy"),
     "a2c": partial(A2C, "MlpPolicy"),
     "ppo": partial(PPO, "MlpPolicy"),
 }
-TUNED: dict[str, Any] = {
+TUNED_ALGORITHMS: dict[str, Any] = {
     "dqn": partial(BatchedDqn, "MlpPolicy"),
     "mish-dqn": partial(BatchedDqn, MishPolicy),
-    "a2c": partial(A2C, OpenMindedPolicy),
-    "ppo": partial(PPO, OpenMindedPolicy),
+    "a2c": partial(A2C, LogBarrierPolicy),
+    "ppo": partial(PPO, LogBarrierPolicy),
 }
 
 
 class LateFusion(BaseFeaturesExtractor):
-    """A layer for each view first, so that 768 columns do not drown out 12."""
+    """Gives each view its own first layer, so that a wide view cannot dominate a narrow one."""
 
     def __init__(self, space: spaces.Box, widths: list[int]) -> None:
-        super().__init__(space, _TOWER * len(widths))
+        super().__init__(space, _TOWER_WIDTH * len(widths))
         self.widths = widths
-        self.towers = nn.ModuleList(nn.Linear(width, _TOWER) for width in widths)
+        self.towers = nn.ModuleList(nn.Linear(width, _TOWER_WIDTH) for width in widths)
 
     def forward(self, observations: Tensor) -> Tensor:
-        parts = zip(self.towers, observations.split(self.widths, 1), strict=True)
-        return torch.cat([tower(part) for tower, part in parts], 1).relu()
+        views = observations.split(self.widths, 1)
+        outputs = [tower(view) for tower, view in zip(self.towers, views, strict=True)]
+        return torch.cat(outputs, 1).relu()
 
 
-def make_agent(name: str, stock: bool, env: Any, seed: int, **options: Any) -> Any:
-    # Networks this small run faster on a CPU than their batches travel to a GPU.
-    agent = (STOCK if stock else TUNED)[name](env, seed=seed, device="cpu", **options)
+def make_agent(name: str, env: Any, seed: int, *, unmodified: bool, **options: Any) -> Any:
+    """Build an agent from Stable-Baselines3's unmodified classes, or from the variants above."""
+    algorithms = UNMODIFIED_ALGORITHMS if unmodified else TUNED_ALGORITHMS
+    # For networks this small, copying a batch to a GPU takes longer than running it on the CPU.
+    agent = algorithms[name](env, seed=seed, device="cpu", **options)
     agent.set_logger(Logger(None, []))
     return agent
 
 
 @torch.inference_mode()
-def preference(agent: Any, features: Matrix) -> Floats:
-    """How much the agent prefers flagging: a difference of Q-values, or of the policy's logits."""
-    policy, parts = agent.policy, []
+def decision_function(agent: Any, features: Matrix) -> Floats:
+    """Return the Q-value of flagging minus that of passing, or the same difference of logits."""
+    policy = agent.policy
+    scores = []
     for block in torch.from_numpy(features).split(_ROWS_AT_ONCE):
         if isinstance(agent, DQN):
-            values = policy.q_net(block)
+            outputs = policy.q_net(block)
         else:
             latent = policy.mlp_extractor.forward_actor(policy.pi_features_extractor(block))
-            values = policy.action_net(latent)
-        parts.append(values[:, 1] - values[:, 0])
-    return torch.cat(parts).double().numpy()
+            outputs = policy.action_net(latent)
+        scores.append(outputs[:, FLAG] - outputs[:, PASS])
+    return torch.cat(scores).double().numpy()
 
 
 class TrainingCallback(BaseCallback):
-    """Records the curves, and leaves the agent as it was when it did best on validation rows."""
+    """Records learning curves, and restores the checkpoint with the best validation reward."""
 
     def __init__(
         self,
@@ -140,47 +156,59 @@ class TrainingCallback(BaseCallback):
         report: Callable[[str], None],
     ) -> None:
         super().__init__()
-        self.steps, self.training, self.validation = steps, training, validation
-        self.report, self.curves = report, Curves()
-        self._best: tuple[float, Any] = (-math.inf, None)
-        self._checks, self._began = 0, time.perf_counter()
+        self.steps = steps
+        self.training = training
+        self.validation = validation
+        self.report = report
+        self.curves = Curves()
+        self._best_reward = -math.inf
+        self._best_weights: Any = None
+        self._evaluations_done = 0
+        self._start_time = time.perf_counter()
 
     def _on_step(self) -> bool:
         return True
 
     def _on_rollout_start(self) -> None:
-        if (due := _CHECKS * self.model.num_timesteps // self.steps) > self._checks:
-            self._checks = due
-            self._check()
+        evaluations_due = _EVALUATIONS * self.model.num_timesteps // self.steps
+        if evaluations_due > self._evaluations_done:
+            self._evaluations_done = evaluations_due
+            self._evaluate()
 
     def _on_training_end(self) -> None:
-        self._check()
+        self._evaluate()
         if self.validation:
-            self.model.policy.load_state_dict(self._best[1])
+            self.model.policy.load_state_dict(self._best_weights)
 
-    def _check(self) -> None:
-        agent, logged, paused = self.model, self.model.logger.name_to_value, time.perf_counter()
+    def _evaluate(self) -> None:
+        agent = self.model
+        logged = agent.logger.name_to_value
+        pause_time = time.perf_counter()
         point: dict[str, Any] = {
             "step": agent.num_timesteps,
-            "reward": self._reward(self.training),
-            "validation_reward": self.validation and self._reward(self.validation),
+            "reward": self._mean_reward(self.training),
+            "validation_reward": self.validation and self._mean_reward(self.validation),
             "loss": logged.get("train/loss", logged.get("train/policy_loss")),
             "entropy": self._entropy(),
-            "seconds": paused - self._began,
+            "seconds": pause_time - self._start_time,
         }
         for name, value in point.items():
             self.curves.setdefault(name, []).append(None if value is None else float(value))
-        if self.validation and (reward := point["validation_reward"]) >= self._best[0]:
-            self._best = reward, copy.deepcopy(agent.policy.state_dict())
+        if self.validation and point["validation_reward"] >= self._best_reward:
+            self._best_reward = point["validation_reward"]
+            self._best_weights = copy.deepcopy(agent.policy.state_dict())
         self.report(f"training, step {agent.num_timesteps:,} of {self.steps:,}")
-        self._began += time.perf_counter() - paused
+        # The time spent on evaluation does not count as training time.
+        self._start_time += time.perf_counter() - pause_time
 
-    def _reward(self, rows: Transactions) -> float:
-        return rows.mean_reward(preference(self.model, rows.features) > 0)
+    def _mean_reward(self, transactions: Transactions) -> float:
+        flagged = decision_function(self.model, transactions.features) > 0
+        return transactions.mean_reward(flagged)
 
     def _entropy(self) -> float:
+        """Return the mean entropy of the action distribution. A DQN's depends only on epsilon."""
         if isinstance(self.model, DQN):
-            chances = np.array([self.model.exploration_rate / 2])
+            probabilities = np.array([self.model.exploration_rate / 2])
         else:
-            chances = expit(preference(self.model, self.training.features))
-        return float(np.mean(entr(chances) + entr(1 - chances)))
+            probabilities = expit(decision_function(self.model, self.training.features))
+        return float(np.mean(entr(probabilities) + entr(1 - probabilities)))

@@ -1,4 +1,4 @@
-"""The rows that a policy meets, and what its actions pay. Every environment steps on these."""
+"""The rows that a policy trains on, with their rewards. Every environment samples from these."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,62 +9,84 @@ from numpy.typing import NDArray
 
 from harness.data.history import Floats
 from harness.data.table import Labels, Matrix, Positions
+from harness.methods.policies.rewards import flagging_gains
 
-_LEAST_SHARE = 0.2
+_MIN_ACTION_SHARE = 0.2  # After rebalancing, each action is right on at least this share of draws.
 
 
 @dataclass(frozen=True)
 class Transactions:
+    """A sampling distribution over rows, and the reward of each action on each row."""
+
     features: Matrix
-    payoffs: Floats  # (rows, action)
-    chances: Floats  # of each row coming next; they add up to 1
+    payoffs: Floats  # The shape is (rows, actions).
+    probabilities: Floats  # The probability that each row is sampled next. They sum to 1.
 
     @classmethod
-    def joined(
-        cls, parts: list["Transactions"], labels: Labels, rate: float, weights: Floats | None = None
+    def concatenate(
+        cls,
+        parts: list["Transactions"],
+        labels: Labels,
+        fraud_rate: float,
+        weights: Floats | None = None,
     ) -> "Transactions":
         features = np.vstack([part.features for part in parts])
-        return cls(features, np.vstack([p.payoffs for p in parts]), at_rate(labels, rate, weights))
+        payoffs = np.vstack([part.payoffs for part in parts])
+        return cls(features, payoffs, sampling_probabilities(labels, fraud_rate, weights))
 
     @property
-    def stakes(self) -> Floats:
-        """What flagging each row adds to the mean reward."""
-        return self.chances * np.diff(self.payoffs)[:, 0]
+    def weighted_gains(self) -> Floats:
+        """How much the mean reward rises if each row is flagged instead of passed."""
+        return self.probabilities * flagging_gains(self.payoffs)
 
-    def draw(self, random: np.random.Generator, count: int) -> Positions:
-        points = random.random(count) * self._cumulative[-1]
-        return np.asarray(self._cumulative.searchsorted(points, "right"))
+    def sample(self, random: np.random.Generator, count: int) -> Positions:
+        """Draw row positions with replacement."""
+        points = random.random(count) * self._cumulative_probabilities[-1]
+        return np.asarray(self._cumulative_probabilities.searchsorted(points, "right"))
 
-    def reward(self, rows: Any, actions: Any) -> Floats:
-        return np.asarray(self.payoffs[rows, actions])
+    def reward(self, positions: Any, actions: Any) -> Floats:
+        return np.asarray(self.payoffs[positions, actions])
 
     def mean_reward(self, flagged: NDArray[np.bool_]) -> float:
-        return float(self.chances @ self.reward(np.arange(len(flagged)), flagged.astype(int)))
+        rewards = self.reward(np.arange(len(flagged)), flagged.astype(int))
+        return float(self.probabilities @ rewards)
 
-    def for_learning(self) -> "Transactions":
-        """Other chances and rewards under which every policy ranks as it did.
+    def rebalanced(self) -> "Transactions":
+        """Return probabilities and rewards that are easier to learn from, and rank policies alike.
 
-        A row comes up in proportion to what a mistake on it costs, and pays as much for the right
-        action as it takes for the wrong one. Rows that call for the rarer action come up at least
-        a fifth of the time, and pay that much less.
+        This is importance sampling. A row is sampled in proportion to the cost of a mistake on it,
+        and the right and wrong actions get rewards of equal size and opposite sign. Rows on which
+        the rarer action is right are oversampled to at least a fifth of the draws, and their
+        rewards shrink by the same factor.
         """
-        stakes = self.stakes
-        total, flag = np.abs(stakes).sum(), stakes > 0
-        share = stakes[flag].sum() / total
-        drawn = np.clip(share, _LEAST_SHARE, 1 - _LEAST_SHARE) if 0 < share < 1 else 0.5
-        worth = np.array([(1 - share) / (1 - drawn), share / drawn])[flag.astype(int)]
-        chances = np.divide(np.abs(stakes), worth, out=np.zeros(len(worth)), where=worth > 0)
-        half_gap = np.where(flag, worth, -worth)
-        payoffs = np.column_stack([-half_gap, half_gap])
-        return Transactions(self.features, payoffs, chances / chances.sum())
+        gains = self.weighted_gains
+        mistake_costs = np.abs(gains)
+        should_flag = gains > 0
+        true_share = gains[should_flag].sum() / mistake_costs.sum()
+        if 0 < true_share < 1:
+            sampled_share = np.clip(true_share, _MIN_ACTION_SHARE, 1 - _MIN_ACTION_SHARE)
+        else:
+            sampled_share = 0.5
+        by_action = np.array([(1 - true_share) / (1 - sampled_share), true_share / sampled_share])
+        importance = by_action[should_flag.astype(int)]
+        weights = np.divide(
+            mistake_costs, importance, out=np.zeros(len(importance)), where=importance > 0
+        )
+        flag_rewards = np.where(should_flag, importance, -importance)
+        payoffs = np.column_stack([-flag_rewards, flag_rewards])
+        return Transactions(self.features, payoffs, weights / weights.sum())
 
     @cached_property
-    def _cumulative(self) -> Floats:
-        return self.chances.cumsum()
+    def _cumulative_probabilities(self) -> Floats:
+        return self.probabilities.cumsum()
 
 
-def at_rate(labels: Labels, rate: float, weights: Floats | None = None) -> Floats:
-    """Chances under which this share of the rows is fraud."""
-    weights = np.ones(len(labels)) if weights is None else weights
-    totals = np.bincount(labels, weights, minlength=2)
-    return np.asarray(weights * np.array([1 - rate, rate])[labels] / totals[labels])
+def sampling_probabilities(
+    labels: Labels, fraud_rate: float, weights: Floats | None = None
+) -> Floats:
+    """Return each row's probability, such that frauds are sampled at this rate."""
+    if weights is None:
+        weights = np.ones(len(labels))
+    class_priors = np.array([1 - fraud_rate, fraud_rate])
+    class_totals = np.bincount(labels, weights, minlength=2)
+    return np.asarray(weights * class_priors[labels] / class_totals[labels])
