@@ -24,42 +24,44 @@ def flags(results):
 
 
 def stream_of(frame, **scenario):
-    found = load_dataset(data=frame)
-    return Stream(found, found.split.test, StreamSettings(**scenario), seed=0)
+    dataset = load_dataset(data=frame)
+    return Stream(dataset, dataset.split.test, StreamSettings(**scenario), seed=0)
 
 
-def test_an_online_policy_beats_its_frozen_twin_after_sudden_drift():
+def test_an_online_policy_beats_its_frozen_version_after_sudden_drift():
     options = {"method": "dqn", "mode": ["frozen", "online"], "set": {"dqn.steps": 100_000}}
-    found = harness.stream("simulated", drift="sudden", seeds=5, periods=10, **options)
-    online = found.summary.set_index("mode").loc["online"]
+    result = harness.stream("simulated", drift="sudden", seeds=5, periods=10, **options)
+    online = result.summary.set_index("mode").loc["online"]
     assert online["gain"] > 2 * online["gain_error"] > 0
-    recall = found.spans.query("policy == 'dqn steps=100000' and mode == 'frozen'")[
-        "recall"
-    ].tolist()
+    frozen = result.spans.query("policy == 'dqn steps=100000' and mode == 'frozen'")
+    recall = frozen["recall"].tolist()
     assert recall[0] > 0.6 and recall[-1] < 0.3
 
 
 @pytest.mark.parametrize(("delay", "labels"), [(0, "all"), (2, "all"), (1, "flagged")])
 def test_no_policy_sees_a_label_before_it_is_due(delay, labels, frame, monkeypatch):
-    asked, told, priorities, receive = [], [], Player.priorities, Player.receive
+    due_rows = []  # For each period, these are the rows that will get a label.
+    arrival_periods = []
+    priorities = Player.priorities
+    receive = Player.receive
 
     def watched_priorities(player, rows, amounts):
-        found = priorities(player, rows, amounts)
+        result = priorities(player, rows, amounts)
         if player.mode == "online":
-            asked.append(rows.index[(found > 0) | (labels == "all")])
-        return found
+            due_rows.append(rows.index[(result > 0) | (labels == "all")])
+        return result
 
     def watched_receive(player, feedback, amounts):
         if player.mode == "online":
-            told.append(len(asked))
-            assert feedback.rows.index.equals(asked[-1 - delay])
+            arrival_periods.append(len(due_rows))
+            assert feedback.rows.index.equals(due_rows[-1 - delay])
         receive(player, feedback, amounts)
 
     monkeypatch.setattr(Player, "priorities", watched_priorities)
     monkeypatch.setattr(Player, "receive", watched_receive)
     harness.stream("simulated", data=frame, method="linucb", delay=delay, labels=labels, **QUICK)
-    assert told == list(range(1 + delay, 6))
-    steps = [frame["step"][rows] for rows in asked]
+    assert arrival_periods == list(range(1 + delay, 6))
+    steps = [frame["step"][rows] for rows in due_rows]
     assert all(a.max() < b.min() for a, b in zip(steps, steps[1:], strict=False))  # noqa: RUF007
 
 
@@ -84,15 +86,17 @@ def test_a_frozen_tree_decides_as_it_does_in_a_run(frame):
 
 def test_the_budget_goes_to_the_riskiest_rows(frame):
     options = QUICK | {"data": frame, "method": "lightgbm", "mode": "frozen"}
-    free, bound = (harness.stream("simulated", budget=budget, **options) for budget in (None, 3))
-    assert flags(bound)["flags"].tolist() == flags(free)["flags"].clip(upper=3).tolist()
-    assert bound.summary["precision"][0] > free.summary["precision"][0]
+    unlimited, limited = (
+        harness.stream("simulated", budget=budget, **options) for budget in (None, 3)
+    )
+    assert flags(limited)["flags"].tolist() == flags(unlimited)["flags"].clip(upper=3).tolist()
+    assert limited.summary["precision"][0] > unlimited.summary["precision"][0]
 
 
 def test_rewards_in_money(frame):
     options = QUICK | {"data": frame, "method": "linucb", "review_cost": 500}
-    found = harness.stream("simulated", **options).periods
-    totals = found.groupby(["policy", "mode"])["total_reward"].sum()
+    result = harness.stream("simulated", **options).periods
+    totals = result.groupby(["policy", "mode"])["total_reward"].sum()
     lost = frame["amount"][load_dataset(data=frame).split.test.fraud].sum()
     assert totals["pass-everything", "frozen"] == pytest.approx(-lost)
     assert -lost / 4 < totals.drop("pass-everything").min() and totals.max() < -500 * 20
@@ -114,38 +118,43 @@ def test_drift_changes_only_frauds_and_marks_each(drift, frame):
     assert (shares[0], shares[3]) == (0, 1) and (shares[1] == 1) == (drift == "sudden")
 
 
-def test_an_adversary_wears_a_frozen_policy_down():
+def test_an_adversary_lowers_a_frozen_policys_recall():
     options = {"method": "lightgbm", "mode": "frozen", "seeds": 1, "periods": 10, "inject": 20}
-    calm, hunted = (
+    no_drift, adversarial = (
         harness.stream("simulated", drift=drift, **options).periods["recall"]
         for drift in ("none", "adversary")
     )
-    assert calm[:2].equals(hunted[:2]) and hunted[7:].mean() < 0.2 < 0.7 < calm[7:].mean()
+    assert (
+        no_drift[:2].equals(adversarial[:2])
+        and adversarial[7:].mean() < 0.2 < 0.7 < no_drift[7:].mean()
+    )
 
 
 def test_drifted_rows_pass_through_the_views_again(frame, tiny, monkeypatch):
-    read, ask = [], CausalModel._ask
+    prompted_amounts = []
+    ask = CausalModel._ask
 
     def watched(reader, question, rows, *others):
-        read.extend(rows["amount"])
+        prompted_amounts.extend(rows["amount"])
         return ask(reader, question, rows, *others)
 
     options = QUICK | {"data": frame, "model": tiny, "shots": 16, "template": "list"}
     options |= {"method": ["xgboost:llm-embedding", "llm"], "test_rows": 60}
     harness.stream("simulated", **options)
     monkeypatch.setattr(CausalModel, "_ask", watched)
-    found = harness.stream("simulated", drift="sudden", **options)
+    result = harness.stream("simulated", drift="sudden", **options)
     assert (
-        set(read) == set(found.synthetic["feature:amount"]) and found.synthetic["synthetic"].all()
+        set(prompted_amounts) == set(result.synthetic["feature:amount"])
+        and result.synthetic["synthetic"].all()
     )
-    assert found.summary["mode"].tolist() == ["frozen", "refit", "frozen"]
-    assert found.summary["precision"].isna().all() or found.summary["precision"].max() < 0.6
+    assert result.summary["mode"].tolist() == ["frozen", "refit", "frozen"]
+    assert result.summary["precision"].isna().all() or result.summary["precision"].max() < 0.6
 
 
 def test_the_command_prints_and_plots():
     printed = cli("stream", "simulated", "-m", "linucb", "--drift", "gradual", "--seeds", 2).stdout
-    for words in ("precision over time", "reward over frozen", "SYNTHETIC frauds from period 6"):
-        assert words in printed
+    for text in ("precision over time", "reward over frozen", "SYNTHETIC frauds from period 6"):
+        assert text in printed
     assert Path("runs/simulated/stream/stream.png").read_bytes().startswith(b"\x89PNG")
     periods = pd.read_csv("runs/simulated/stream/periods.csv")
     assert np.sign(periods.groupby("period")["synthetic_rows"].sum())[[5, 20]].tolist() == [0, 1]
