@@ -1,4 +1,4 @@
-"""Rule 10: dependent rows count as dependent, in splits and in intervals. And further leaks."""
+"""Rule 10 (splits and intervals allow for dependent rows), and other kinds of leakage."""
 
 from pathlib import Path
 
@@ -12,7 +12,7 @@ import harness
 from benchmarks.cases import load_dataset
 from harness.config.studies import BanditSettings
 from harness.data.task import Rewards
-from harness.evaluation.catalogue import COSTS, METRICS, Measurer, Terms
+from harness.evaluation.catalogue import COSTS, METRICS, MetricCalculator, MetricSettings
 from harness.evaluation.paired import difference
 from harness.evaluation.sample import ByClass, Sample
 from harness.studies.bandit.experiment import run_bandit
@@ -49,10 +49,10 @@ def label_for_each_account(seed, name="customer_id"):
     )
 
 
-def sides_of(found, rows, keys):
-    """The most sides of the first fold that rows with equal values of these columns are on."""
+def sides_of(dataset, rows, keys):
+    """Return the most parts of the split that rows with equal values in `keys` are spread over."""
     side = np.empty(len(rows), int)
-    for number, part in enumerate(vars(found.split).values()):
+    for number, part in enumerate(vars(dataset.split).values()):
         side[part.rows()] = number
     return rows.assign(side=side).groupby(keys)["side"].nunique().max()
 
@@ -61,24 +61,24 @@ def sides_of(found, rows, keys):
 def test_random_labels_are_at_chance_and_no_method_is_behind(table):
     options = TREE | {"method": ["lightgbm", "logistic"], "jobs": 1}
     tables = [harness.run(table(seed), out=str(seed), **options) for seed in range(20)]
-    lines = pd.concat(tables)
-    assert lines["value"].mean() == pytest.approx(0.5, abs=0.04)
-    assert ((lines["low"] > 0.5) | (lines["high"] < 0.5)).mean() <= 0.1
-    assert np.mean([(own["verdict"] == "behind").any() for own in tables]) <= 0.1
+    results = pd.concat(tables)
+    assert results["value"].mean() == pytest.approx(0.5, abs=0.04)
+    assert ((results["low"] > 0.5) | (results["high"] < 0.5)).mean() <= 0.1
+    assert np.mean([(each["verdict"] == "behind").any() for each in tables]) <= 0.1
 
 
 @pytest.mark.parametrize("split", [None, "group"])
 def test_copies_stay_on_one_side_whatever_their_number_or_account(split):
     rows = copied_rows(0).assign(user=np.arange(400) % 380)
-    found = load_dataset(rows, label="fraud", entity="user", split=split)
-    assert sides_of(found, rows, ["x0", "x1"]) == 1
+    dataset = load_dataset(rows, label="fraud", entity="user", split=split)
+    assert sides_of(dataset, rows, ["x0", "x1"]) == 1
 
 
 def test_copies_that_link_all_accounts_leave_a_group_split_to_the_accounts():
     rows = copied_rows(0).assign(user=np.arange(400) % 90)
-    found = load_dataset(rows, label="fraud", entity="user", split="group")
-    assert sides_of(found, rows, "user") == 1
-    assert "Duplicate rows link most accounts" in "".join(found.describe())
+    dataset = load_dataset(rows, label="fraud", entity="user", split="group")
+    assert sides_of(dataset, rows, "user") == 1
+    assert "Duplicate rows link most accounts" in "".join(dataset.describe())
 
 
 @pytest.mark.parametrize("chance", [0.5, 1])
@@ -98,9 +98,9 @@ def test_rows_that_are_equal_by_chance_are_no_copies(shops, chance):
 )
 def test_accounts_that_share_their_label_stay_on_one_side(name, options):
     rows = label_for_each_account(0, name)
-    found = load_dataset(rows, label="fraud", **options)
-    assert sides_of(found, rows, name) == 1
-    assert "use --split stratified" in "".join(found.describe())
+    dataset = load_dataset(rows, label="fraud", **options)
+    assert sides_of(dataset, rows, name) == 1
+    assert "use --split stratified" in "".join(dataset.describe())
     known = harness.run(rows, split="stratified", **TREE | options)
     assert known["low"][0] > 0.6 and "stratified split" in known["note"][0]
 
@@ -116,10 +116,10 @@ def test_the_account_that_shares_the_label_makes_the_groups_and_a_task_file_keep
     rows = label_for_each_account(0)
     rows.insert(0, "shop_id", np.random.default_rng(1).integers(1000, 1080, len(rows)))
     rows.to_csv("paid.csv", index=False)
-    found = load_dataset("paid.csv", label="fraud")
-    assert found.task.accounts[0] == "shop_id" and sides_of(found, rows, "customer_id") == 1
+    dataset = load_dataset("paid.csv", label="fraud")
+    assert dataset.task.accounts[0] == "shop_id" and sides_of(dataset, rows, "customer_id") == 1
     cli("task", "new", "paid.csv", "--label", "fraud")
-    assert load_dataset("paid").record.key == found.record.key
+    assert load_dataset("paid").record.key == dataset.record.key
     shuffled = rows.assign(fraud=np.random.default_rng(0).permutation(rows["fraud"]))
     assert load_dataset(shuffled, label="fraud").record.split == "stratified"
 
@@ -131,10 +131,8 @@ def test_by_time_an_accounts_rows_count_once_in_an_interval():
     risk = random.normal(size=100)[owners] + fraud + random.normal(0, 0.01, 4000)
     rows = noise(random, 4000).assign(fraud=fraud, risk=risk, at=np.arange(4000) / 7)
     options = TREE | {"method": "column:risk", "time": "at"}
-    widths = [
-        (lambda table: table["high"][0] - table["low"][0])(harness.run(own, **options))
-        for own in (rows, rows.assign(user_id=owners))
-    ]
+    tables = [harness.run(data, **options) for data in (rows, rows.assign(user_id=owners))]
+    widths = [table["high"][0] - table["low"][0] for table in tables]
     assert widths[1] / widths[0] == pytest.approx((800 / 100) ** 0.5, rel=0.25)
 
 
@@ -144,37 +142,41 @@ def test_every_interval_and_difference_covers_with_clustered_rows():
     def draw(*accounts):
         groups = [np.arange(count).repeat(random.integers(1, 12, count)) for count in accounts]
 
-        def alike(spread):
+        def clustered(deviation):
             return [
-                spread
+                deviation
                 * (0.9 * random.normal(size=g[-1] + 1)[g] + 0.44 * random.normal(size=len(g)))
                 for g in groups
             ]
 
-        first = ByClass(*(own[None] + 2 * label for label, own in enumerate(alike(1))))
-        second = ByClass(*map(np.add, first, alike(0.7)))
-        terms = Terms(Rewards(), 0.08, 30, ByClass(*(np.exp(5 + own) for own in alike(0.5))))
+        first = ByClass(*(part[None] + 2 * label for label, part in enumerate(clustered(1))))
+        second = ByClass(*map(np.add, first, clustered(0.7)))
+        settings = MetricSettings(
+            Rewards(), 0.08, 30, ByClass(*(np.exp(5 + part) for part in clustered(0.5)))
+        )
         return [
-            Measurer(
+            MetricCalculator(
                 Sample(
-                    own,
-                    ByClass(own.legitimate > 1, own.fraud > 1),
+                    scores,
+                    ByClass(scores.legitimate > 1, scores.fraud > 1),
                     0.1,
                     False,
-                    ByClass(*(special.expit(2 * part - 2 + special.logit(0.1)) for part in own)),
+                    ByClass(*(special.expit(2 * part - 2 + special.logit(0.1)) for part in scores)),
                     ByClass(*groups),
                 ),
-                terms,
+                settings,
             )
-            for own in (first, second)
+            for scores in (first, second)
         ]
 
-    population, samples = draw(150_000, 20_000), [draw(300, 40) for _ in range(400)]
+    population = draw(150_000, 20_000)
+    samples = [draw(300, 40) for _ in range(400)]
     assert population[0]("roc_auc").value == pytest.approx(stats.norm.cdf(2**0.5), abs=0.005)
     for metric in (name for name in METRICS if name not in COSTS):
         truths = [measure(metric).value for measure in population]
         estimates = [[measure(metric) for measure in both] for both in samples]
-        assert np.mean([own.low <= truths[1] <= own.high for _, own in estimates]) >= 0.9, metric
+        covered = [second.low <= truths[1] <= second.high for _, second in estimates]
+        assert np.mean(covered) >= 0.9, metric
         if metric != "calibration_error":
             lows, highs = np.array([difference(*both).interval() for both in estimates]).T
             truth = truths[0] - truths[1]

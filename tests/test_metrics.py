@@ -7,16 +7,18 @@ from support import scores
 import harness
 from harness.data.task import Rewards
 from harness.evaluation import confusion, operating, ranking
-from harness.evaluation.catalogue import COSTS, METRICS, Measurer, Terms
+from harness.evaluation.catalogue import COSTS, METRICS, MetricCalculator, MetricSettings
 from harness.evaluation.paired import difference
 from harness.evaluation.sample import ByClass, Sample
 from harness.methods.platt import calibrate
 
 
-def make_sample(legitimate, fraud, rate=0.1, sampled=False, cut=1.0):
+def make_sample(legitimate, fraud, rate=0.1, sampled=False, threshold=1.0):
     scores = ByClass(legitimate, fraud)
-    chances = ByClass(*(special.expit(2 * own - 2 + special.logit(rate)) for own in scores))
-    return Sample(scores, ByClass(legitimate > cut, fraud > cut), rate, sampled, chances)
+    probabilities = ByClass(*(special.expit(2 * part - 2 + special.logit(rate)) for part in scores))
+    return Sample(
+        scores, ByClass(legitimate > threshold, fraud > threshold), rate, sampled, probabilities
+    )
 
 
 def test_stored_metrics_equal_scikit_learns():
@@ -25,16 +27,18 @@ def test_stored_metrics_equal_scikit_learns():
     for _, seed in rows.groupby("seed"):
         label, flag, score = seed["label"], seed["decision"], seed["score"]
         by = {"sample_weight": seed["weight"]}
-        false_rate, recall, _ = metrics.roc_curve(label, score, drop_intermediate=False, **by)
+        fpr, recall, _ = metrics.roc_curve(label, score, drop_intermediate=False, **by)
         specificity = metrics.recall_score(label, flag, pos_label=0, **by)
-        chance = special.expit(score + special.logit(0.2))
+        probability = special.expit(score + special.logit(0.2))
         rate = np.average(label, weights=seed["weight"])
-        within = np.interp(0.1, rate * recall + (1 - rate) * false_rate, recall)
+        within = np.interp(0.1, rate * recall + (1 - rate) * fpr, recall)
         gaps = (
-            (seed["weight"] * (label - chance)).groupby(operating.EDGES.searchsorted(chance)).sum()
+            (seed["weight"] * (label - probability))
+            .groupby(operating.PROBABILITY_BIN_EDGES.searchsorted(probability))
+            .sum()
         )
         amount = harness.simulate()["amount"][seed["row"]].to_numpy()
-        loss = chance * amount
+        loss = probability * amount
         spent_before = (
             seed["weight"][loss.sort_values(ascending=False).index].cumsum() - seed["weight"]
         )
@@ -45,7 +49,7 @@ def test_stored_metrics_equal_scikit_learns():
             {
                 "roc_auc": metrics.roc_auc_score(label, score, **by),
                 "average_precision": metrics.average_precision_score(label, score, **by),
-                "recall_at_1pct_fpr": recall[false_rate <= 0.01].max(),
+                "recall_at_1pct_fpr": recall[fpr <= 0.01].max(),
                 "accuracy": metrics.accuracy_score(label, flag, **by),
                 "precision": metrics.precision_score(label, flag, **by),
                 "recall": metrics.recall_score(label, flag, **by),
@@ -59,65 +63,68 @@ def test_stored_metrics_equal_scikit_learns():
                 "recall_at_budget": within,
                 "precision_at_budget": within * rate / 0.1,
                 "money_saved": np.average(saved, weights=seed["weight"]),
-                "brier": metrics.brier_score_loss(label, chance, **by),
+                "brier": metrics.brier_score_loss(label, probability, **by),
                 "calibration_error": gaps.abs().sum() / seed["weight"].sum(),
             }
         )
     table = harness.load("runs/simulated", budget="10%", review_cost=50).set_index("metric")
     for name in expected[0]:
-        line = table.loc[name]
-        assert line["value"] == pytest.approx(np.mean([e[name] for e in expected])), name
-        assert line["low"] < line["value"] <= line["high"], name
+        result = table.loc[name]
+        assert result["value"] == pytest.approx(np.mean([e[name] for e in expected])), name
+        assert result["low"] < result["value"] <= result["high"], name
 
 
 def coverage(estimates, truth):
     return np.mean([estimate.low <= truth <= estimate.high for estimate in estimates])
 
 
-@pytest.mark.parametrize("area", [0.8, 0.95, 0.99, 0.998])
-@pytest.mark.parametrize("seed_spread", [0, 0.3])
-def test_roc_auc_intervals_cover_rows_and_seeds(area, seed_spread):
+@pytest.mark.parametrize("auc", [0.8, 0.95, 0.99, 0.998])
+@pytest.mark.parametrize("seed_deviation", [0, 0.3])
+def test_roc_auc_intervals_cover_rows_and_seeds(auc, seed_deviation):
     random = np.random.default_rng(0)
-    gap = stats.norm.ppf(area) * np.sqrt(2 + seed_spread**2)
+    gap = stats.norm.ppf(auc) * np.sqrt(2 + seed_deviation**2)
 
-    def draw(rows):  # the seeds agree in part on each row
+    def draw(rows):  # A row's scores are correlated between seeds.
         return 0.8 * random.normal(size=rows) + 0.6 * random.normal(size=(3, rows))
 
     estimates = [
-        ranking.roc_auc(make_sample(draw(500), draw(50) + random.normal(gap, seed_spread, (3, 1))))
+        ranking.roc_auc(
+            make_sample(draw(500), draw(50) + random.normal(gap, seed_deviation, (3, 1)))
+        )
         for _ in range(1000)
     ]
-    assert 0.92 <= coverage(estimates, area) <= (0.98 if area == 0.8 else 1)
+    assert 0.92 <= coverage(estimates, auc) <= (0.98 if auc == 0.8 else 1)
 
 
-def pair(random, areas, seed_spread, agreement):
-    """Two methods on 500 legitimate rows and 50 frauds. Seeds move both, and each alone."""
-    common, together = random.normal(size=550), random.normal(size=(3, 1))
+def pair(random, aucs, seed_deviation, agreement):
+    """Simulate two methods on 500 legitimate rows and 50 frauds, with correlated seed effects."""
+    common = random.normal(size=550)
+    together = random.normal(size=(3, 1))
     samples = []
-    for area in areas:
-        own = agreement * common + (1 - agreement**2) ** 0.5 * random.normal(size=550)
-        scores = 0.8 * own + 0.6 * random.normal(size=(3, 550))
-        luck = seed_spread * (0.6 * together + 0.8 * random.normal(size=(3, 1)))
-        scores[:, 500:] += stats.norm.ppf(area) * np.sqrt(2 + seed_spread**2) + luck
+    for auc in aucs:
+        row_effects = agreement * common + (1 - agreement**2) ** 0.5 * random.normal(size=550)
+        scores = 0.8 * row_effects + 0.6 * random.normal(size=(3, 550))
+        luck = seed_deviation * (0.6 * together + 0.8 * random.normal(size=(3, 1)))
+        scores[:, 500:] += stats.norm.ppf(auc) * np.sqrt(2 + seed_deviation**2) + luck
         samples.append(make_sample(scores[:, :500], scores[:, 500:], rate=0.01, sampled=True))
     return samples
 
 
-@pytest.mark.parametrize(("area", "other"), [(0.8, 0.75), (0.95, 0.9), (0.99, 0.97)])
-@pytest.mark.parametrize(("seed_spread", "agreement"), [(0, 0.5), (0.3, 0.5), (0.3, 0.95)])
-def test_paired_differences_cover_and_equal_methods_are_not_told_apart(
-    area, other, seed_spread, agreement
+@pytest.mark.parametrize(("auc", "other"), [(0.8, 0.75), (0.95, 0.9), (0.99, 0.97)])
+@pytest.mark.parametrize(("seed_deviation", "agreement"), [(0, 0.5), (0.3, 0.5), (0.3, 0.95)])
+def test_paired_differences_cover_and_equal_methods_rarely_differ_significantly(
+    auc, other, seed_deviation, agreement
 ):
     random = np.random.default_rng(0)
 
-    def gaps(areas):
-        drawn = (pair(random, areas, seed_spread, agreement) for _ in range(600))
+    def gaps(aucs):
+        drawn = (pair(random, aucs, seed_deviation, agreement) for _ in range(600))
         return [difference(*map(ranking.roc_auc, samples)) for samples in drawn]
 
-    lows, highs = np.array([gap.interval() for gap in gaps((area, other))]).T
-    covered = np.mean((lows <= area - other) & (area - other <= highs))
-    called = np.mean([gap.sign(1) != 0 for gap in gaps((area, area))])
-    assert 0.92 <= covered <= (0.98 if area == 0.8 else 1) and called <= 0.07
+    lows, highs = np.array([gap.interval() for gap in gaps((auc, other))]).T
+    covered = np.mean((lows <= auc - other) & (auc - other <= highs))
+    false_positives = np.mean([gap.sign(1) != 0 for gap in gaps((auc, auc))])
+    assert 0.92 <= covered <= (0.98 if auc == 0.8 else 1) and false_positives <= 0.07
 
 
 def test_pairing_finds_a_difference_that_the_single_intervals_hide():
@@ -133,17 +140,20 @@ def test_the_other_intervals_and_their_differences_cover():
 
     def draw(legitimate, frauds):
         amounts = ByClass(random.lognormal(5, 0.7, legitimate), random.lognormal(5, 0.7, frauds))
-        terms = Terms(Rewards(), 0.08, 30, amounts)
+        settings = MetricSettings(Rewards(), 0.08, 30, amounts)
         rows = random.normal(size=(1, legitimate)), random.normal(2, size=(1, frauds))
-        noisy = (own + random.normal(0.2, 0.7, own.shape) for own in rows)
-        return Measurer(make_sample(*rows), terms), Measurer(make_sample(*noisy), terms)
+        noisy = (part + random.normal(0.2, 0.7, part.shape) for part in rows)
+        return MetricCalculator(make_sample(*rows), settings), MetricCalculator(
+            make_sample(*noisy), settings
+        )
 
-    population, samples = draw(1_000_000, 100_000), [draw(600, 60) for _ in range(300)]
+    population = draw(1_000_000, 100_000)
+    samples = [draw(600, 60) for _ in range(300)]
     for metric in (name for name in METRICS if name not in COSTS):
         truths = [measure(metric).value for measure in population]
         estimates = [[measure(metric) for measure in both] for both in samples]
         assert coverage([second for _, second in estimates], truths[1]) >= 0.92, metric
-        if metric == "calibration_error":  # its bias differs by method
+        if metric == "calibration_error":  # Its bias differs between methods.
             assert estimates[0][0].sources is None
             continue
         lows, highs = np.array([difference(*both).interval() for both in estimates]).T
@@ -159,13 +169,15 @@ def test_perfect_separation_is_not_certainty():
 
 def test_no_false_alarm_in_250_rows_gives_exact_bounds():
     sample = make_sample(np.zeros((1, 250)), np.full((1, 250), 2.0), 0.0013, sampled=True)
-    estimate = confusion.of_decisions("precision", sample, Rewards())
+    estimate = confusion.decision_metric("precision", sample, Rewards())
     recall = 0.025 ** (1 / 250)
     assert (estimate.value, estimate.status, estimate.high) == (None, "bound", 1)
     assert estimate.low == pytest.approx(
         0.0013 * recall / (0.0013 * recall + 0.9987 * (1 - recall))
     )
-    assert estimate.note in [f"needs about {n},000 legitimate test rows" for n in (15, 16, 17)]
+    assert estimate.note in [
+        f"a point estimate needs about {n},000 legitimate test rows" for n in (15, 16, 17)
+    ]
 
 
 def test_calibration_finds_the_likelihood_ratio_at_any_class_balance():

@@ -1,4 +1,4 @@
-"""What commands print and write, on devices and in folders that do not take everything."""
+"""What commands print and write, on limited terminals, full disks and others' folders."""
 
 import csv
 import errno
@@ -39,7 +39,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture
 def call(monkeypatch, capsys):
-    """The command, in this process."""
+    """Run a command in this process, and return what it prints."""
 
     def run(*arguments, status=0):
         monkeypatch.setattr(sys, "argv", ["harness", *map(str, arguments)])
@@ -102,7 +102,8 @@ def test_any_other_refusal_of_the_system_gets_a_message(call):
     ],
 )
 def test_a_narrow_encoding_loses_no_character(call, folder, monkeypatch, arguments, expected):
-    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(written := io.BytesIO(), "cp1252"))
+    written = io.BytesIO()
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(written, "cp1252"))
     call(*arguments.split(), folder)
     assert expected in written.getvalue()
 
@@ -138,13 +139,15 @@ def test_csv_keeps_control_characters_except_on_a_terminal():
         def isatty(self):
             return True
 
-    write_csv([pd.DataFrame({CONTROLS: [CONTROLS]})], terminal := Terminal())
+    terminal = Terminal()
+    write_csv([pd.DataFrame({CONTROLS: [CONTROLS]})], terminal)
     assert not CONTROL.search(terminal.getvalue())
     assert through_csv(CONTROLS) == CONTROLS
 
 
 def through_csv(text):
-    write_csv([pd.DataFrame({text: [text], "n": 1})], out := io.StringIO(newline=""))
+    out = io.StringIO(newline="")
+    write_csv([pd.DataFrame({text: [text], "n": 1})], out)
     (name, _), (value, _) = csv.reader(io.StringIO(out.getvalue(), newline=""))
     assert name == value
     return value

@@ -11,10 +11,10 @@ import pytest
 from support import cli, real_data
 
 import harness
-from harness.evaluation.measured import Operating
+from harness.config.results import ReviewOptions
 from harness.evaluation.result_rows import read_result_rows
-from harness.evaluation.results import by_task, summarise
-from harness.report.drawing import canvas, save
+from harness.evaluation.results import measure_by_task, summarise
+from harness.report.drawing import new_figure, save_figure
 from harness.report.page.findings import findings
 from harness.store.folder import Store
 from harness.studies.papers import PAPERS, Paper
@@ -23,14 +23,15 @@ HOSTILE = r'<img src="http://127.0.0.1:9/x" onerror="alert(1)"> $a_b^$ \input{x}
 
 
 def program(*names):
-    if not (found := next(filter(None, map(shutil.which, names)), None)):
+    path = next(filter(None, map(shutil.which, names)), None)
+    if not path:
         pytest.skip(f"{names[0]} is not installed")
-    return found
+    return path
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory, tiny, tiny_bert):
-    """Every kind of result, from a table whose names and cells are markup."""
+    """A run folder with every kind of result, from a table whose names and values are markup."""
     root = tmp_path_factory.mktemp("report")
     rows = harness.simulate(1500, fraud_rate=0.15).drop(columns=["nameOrig", "nameDest"])
     rows = rows.assign(**{"memo": "<b>card 4111 1111 1111 1111</b>", HOSTILE: rows["amount"] % 7})
@@ -74,7 +75,7 @@ def test_the_report_loads_offline_without_an_error_and_text_stays_text(folder):
         for event in ("console", "pageerror", "dialog"):
             page.on(event, lambda what: complaints.append(str(what)))
         page.goto(address := (folder / "report.html").as_uri())
-        widths = page.eval_on_selector_all("img", "all => all.map(own => own.naturalWidth)")
+        widths = page.eval_on_selector_all("img", "all => all.map(image => image.naturalWidth)")
         headings = page.locator("h2, h3").all_inner_texts()
         assert f"column:{HOSTILE}" in page.inner_text("table") and not page.locator("b").count()
         assert page.evaluate("document.body.scrollWidth <= window.innerWidth")
@@ -109,7 +110,7 @@ def test_plots_are_saved_and_a_method_keeps_its_colour(folder):
     for kind in ("png", "svg"):
         assert names <= {path.stem for path in (folder / "plots").glob(f"*.{kind}")}
 
-    def colour(plot):  # of the legend's line that stands before the name
+    def colour(plot):  # The legend's line comes just before the method's name.
         before = (folder / "plots" / f"{plot}.svg").read_text().rpartition(">xgboost")[0]
         return re.findall(r"stroke: (#\w+)", before)[-1]
 
@@ -120,12 +121,12 @@ def test_plots_are_saved_and_a_method_keeps_its_colour(folder):
 
 def test_it_shows_the_exact_prompt_masked_rows_and_a_file_that_runs_it_again(folder, tiny, capsys):
     text = (folder / "report.html").read_text()
-    blocks = [html.unescape(own) for own in re.findall(r"<pre>\n?(.*?)</pre>", text, re.DOTALL)]
+    blocks = [html.unescape(block) for block in re.findall(r"<pre>\n?(.*?)</pre>", text, re.DOTALL)]
     options = {"label": "isFraud", "time": "step", "folds": 1, "model": tiny, "columns": 3}
     (shown,) = harness.show_prompts("list", folder.parent / "rows.csv", drop=HOSTILE, **options)
     assert shown["prompt"] in blocks
-    assert "one false alarm more would add 48 here" in text
-    assert "heaviest columns" in text and "card [card]" in text and "4111 1111" not in text
+    assert "one more false alarm among them would add 48 here" in text
+    assert "top column weights" in text and "card [card]" in text and "4111 1111" not in text
     Path("again.yaml").write_text(blocks[-1], encoding="utf-8")
     harness.run("again.yaml", out=folder)
     assert "nothing to run" in capsys.readouterr().err
@@ -151,8 +152,9 @@ def test_the_latex_table_compiles(folder):
 
 
 def opening(folder, strengths):
-    """The findings, once each cell's scores are noise plus its line's strength for a fraud."""
-    store, random = Store(Path(folder)), np.random.default_rng(0)
+    """Return the findings after replacing all scores by noise, plus a given strength for frauds."""
+    store = Store(Path(folder))
+    random = np.random.default_rng(0)
     labels = harness.export(folder).groupby("row")["label"].first()
     noise = pd.Series(random.normal(size=len(labels)), labels.index)
     for entry in store.index().cells:
@@ -161,9 +163,9 @@ def opening(folder, strengths):
         planted = noise + strength * labels + random.normal(0, 0.3, len(labels))
         scores["score"] = planted[scores["row"]].to_numpy()
         scores.to_parquet(Path(folder, "cells", entry.key, "scores.parquet"))
-    lines = read_result_rows([Path(folder)])
-    ((_, _, measured),) = by_task(lines, Operating())
-    return " ".join(findings(summarise(lines), measured))
+    results = read_result_rows([Path(folder)])
+    ((_, _, measurements),) = measure_by_task(results, ReviewOptions())
+    return " ".join(findings(summarise(results), measurements))
 
 
 def test_the_opening_sentences_claim_only_significant_differences(frame, tiny):
@@ -174,21 +176,23 @@ def test_the_opening_sentences_claim_only_significant_differences(frame, tiny):
     close |= {("list", 8): 1, ("values", 8): 1, ("xgboost", 8): 1.1}
     text = opening("run", close)
     assert text.count("no other method is significantly worse") == 2
-    assert "With 4 and 8 labels, the difference between the tree models and the prompted" in text
-    assert "The best template with 4 and 8 labels is undecided" in text
+    assert "With 4 and 8 labelled rows, there is no clear winner between tree models and" in text
+    assert "The best template with 4 and 8 labelled rows is undecided" in text
 
     text = opening("run", close | {("list", 4): 4, ("xgboost", 8): 4})
     assert text.count("every other method is significantly worse") == 2
-    assert "With 4 labels, the prompted LLM is significantly better" in text
-    assert "With 8 labels, the best tree model is significantly better" in text
-    assert "with 4 labels is list" in text and "with 8 labels is undecided" in text
-    assert re.search(r"With 8 labels, the mean prompt has \d+ tokens in list and", text)
+    assert "With 4 labelled rows, the best prompted LLM is significantly better" in text
+    assert "With 8 labelled rows, the best tree model is significantly better" in text
+    assert "with 4 labelled rows is list" in text and "with 8 labelled rows is undecided" in text
+    lengths = r"With 8 labelled rows, the mean prompt length is \d+ tokens for list and"
+    assert re.search(lengths, text)
 
 
 @pytest.fixture
 def people():
     """Every personal value holds Zyx, 900 or 1961. Nothing but its declaration marks `badge`."""
-    random, numbers = np.random.default_rng(0), np.arange(300) % 40
+    random = np.random.default_rng(0)
+    numbers = np.arange(300) % 40
     columns = {
         "holder_name": [f"Zyx Holder{n}" for n in numbers],
         "street": [f"{n + 1} Zyx Lane" for n in numbers],
@@ -204,7 +208,7 @@ def people():
     return {"shots": 4, "seeds": 1, "folds": 1, "test_rows": 20, "out": "run"}
 
 
-def words_of(path):
+def page_text(path):
     return html.unescape(re.sub(r'base64,[^"]+|\b[0-9a-f]{32}\b', "", path.read_text()))
 
 
@@ -216,10 +220,10 @@ def test_the_page_masks_what_looks_personal_and_prompts_stay(people, tiny, tiny_
     settings = {"encoder.epochs": 1, "encoder.overflow": "cut"}
     harness.run("people.csv", method="encoder", encoder=tiny_bert, set=settings, **options)
     harness.bandit("people.csv", label="fraud", category="street", rounds=100, runs=2, out="run")
-    text = words_of(harness.write_report("run"))
+    text = page_text(harness.write_report("run"))
     assert not re.search("(?i)zyx|900161|1961-", text)
     assert text.count("<pre>\n") == 4 and "from [personal]" in text and "at [personal]" in text
-    assert "Lamp</td>" in text and "Masked within their text: memo." in text
+    assert "Lamp</td>" in text and "masked in these columns: memo." in text
     masked = "holder_name (names), street (addresses), dob (birth dates), ssn (identity numbers)."
     assert masked in text and "computes with a column that this page masks" in text
     (shown,) = harness.show_prompts("list", "people.csv", label="fraud", model=tiny)
@@ -234,7 +238,7 @@ def test_a_column_that_any_run_declares_personal_is_masked_for_all(people, tiny,
     ]
     for options in runs[::order]:
         harness.run("people.csv", label="fraud", **people, **options)
-    text = words_of(harness.write_report("run"))
+    text = page_text(harness.write_report("run"))
     assert "Qwv" not in text and "badge (declared personal)" in text and "Lamp</td>" in text
 
 
@@ -243,10 +247,10 @@ def test_a_task_files_personal_columns_bind_the_folder_even_when_it_is_gone(peop
     task.write_text("source: {path: people.csv}\nlabel: fraud\npersonal: [badge]")
     harness.run(task, method="logistic", **people)
     harness.run("people.csv", label="fraud", method="logistic", **people)
-    text = words_of(harness.write_report("run"))
+    text = page_text(harness.write_report("run"))
     assert "Qwv" not in text and text.count("badge (declared personal)") == 2
     task.unlink()
-    text = words_of(harness.write_report("run"))
+    text = page_text(harness.write_report("run"))
     assert "Qwv" not in text and "its personal columns are not known" in text
 
 
@@ -257,18 +261,18 @@ def test_no_error_brings_a_value_onto_the_page(people, capsys):
     store.update([store.index().cells[0].model_copy(update=failure)])
     table = pd.read_csv("people.csv", dtype=str)
     table.loc[5, "ssn"] = "Zyx"
-    text = words_of(harness.write_report("run", data=table))
+    text = page_text(harness.write_report("run", data=table))
     assert "Zyx" not in text and "`harness report` prints the cause" in text
     assert "'Zyx' is not a number" in capsys.readouterr().err
 
 
 def test_a_page_without_rows_needs_no_table(people, tiny):
     harness.run("people.csv", label="fraud", method="llm", template="list", model=tiny, **people)
-    text = words_of(harness.write_report("run", rows=False))
+    text = page_text(harness.write_report("run", rows=False))
     assert not re.search("Lamp|Qwv|<h3>Prompts|mistake", text) and "<h3>Results" in text
     Path("people.csv").unlink()
     assert not cli("report", "run", "--no-rows").stderr
-    assert words_of(Path("run/report.html")) == text
+    assert page_text(Path("run/report.html")) == text
 
 
 def test_a_users_own_files_stay_and_ours_are_replaced(people):
@@ -276,7 +280,7 @@ def test_a_users_own_files_stay_and_ours_are_replaced(people):
     Path("run/plots").mkdir()
     Path("run/report.html").write_text("<title>Notes on tabular-harness</title>")
     for kind in ("png", "svg"):
-        canvas().subplots().figure.savefig(f"run/plots/roc.{kind}", dpi=110)
+        new_figure().subplots().figure.savefig(f"run/plots/roc.{kind}", dpi=110)
     theirs = {p: p.read_bytes() for p in [*Path("run/plots").iterdir(), Path("run/report.html")]}
     assert harness.write_report("run") == Path("run/report-2.html")
     files = set(Path("run").rglob("*"))
@@ -287,11 +291,11 @@ def test_a_users_own_files_stay_and_ours_are_replaced(people):
 
 
 def test_plots_from_before_they_were_marked_are_replaced():
-    axes = canvas().subplots()
+    axes = new_figure().subplots()
     axes.grid(color="0.92")
     axes.figure.savefig("roc.png", dpi=110)
     axes.figure.savefig("roc.svg", metadata=dict.fromkeys(("Date", "Creator", "Type", "Format")))
-    svg = save(canvas(), Path("roc"))
+    svg = save_figure(new_figure(), Path("roc"))
     assert sorted(path.name for path in Path().iterdir()) == ["roc.png", "roc.svg"]
     assert Path("roc.svg").read_bytes() == svg
 
@@ -307,14 +311,14 @@ def test_a_users_own_bandit_folder_is_neither_read_nor_overwritten(people):
 
 
 @pytest.mark.parametrize("name", ["serialization", "llm-rl", "gcn-rl", "rdqn"])
-def test_every_published_figure_belongs_to_a_line_of_its_experiment(name, tiny, tiny_bert):
-    from harness.evaluation.verdicts import named
+def test_every_published_figure_belongs_to_a_result_of_its_experiment(name, tiny, tiny_bert):
+    from harness.evaluation.verdicts import match_title
     from harness.running.grid import expand
 
     for part in Paper.load(name, None).about.parts:
         paper = Paper.load(name, part)
         cells = expand(paper.experiment({"model": tiny, "encoder": tiny_bert, "seeds": 1}))
-        lines = [
+        names = [
             {
                 "method": c.method.name,
                 "template": c.method.template,
@@ -323,21 +327,23 @@ def test_every_published_figure_belongs_to_a_line_of_its_experiment(name, tiny, 
             }
             for c in cells
         ]
-        for words, figures in (
-            pair for own in paper.part.published.values() for pair in own.items()
-        ):
-            shots = [str(cells[at].shots) for at in named(lines, words)]
-            assert figures.keys() <= set(shots) and len(shots) == len(set(shots)), words
+        for by_title in paper.part.published.values():
+            for title, figures in by_title.items():
+                shots = [str(cells[index].shots) for index in match_title(names, title)]
+                assert figures.keys() <= set(shots) and len(shots) == len(set(shots)), title
     assert len(PAPERS.all()) == 5
 
 
 def test_reproduce_sets_the_papers_figures_beside_ours_and_lists_departures(frame, tiny):
     options = {"model": tiny, "shots": [0, 8], "seeds": 1, "test_rows": 8, "template": "list"}
-    found = harness.reproduce("serialization", data=frame, summary="kept", **options)
-    published = found.table.dropna(subset="published").set_index(["method", "shots"])["published"]
+    reproduction = harness.reproduce("serialization", data=frame, summary="kept", **options)
+    table = reproduction.table.dropna(subset="published")
+    published = table.set_index(["method", "shots"])["published"]
     assert published["llm", 0] == 0.475 and published["xgboost", 8] == 0.708 and len(published) == 5
-    said = " ".join(found.departures)
-    assert f"model is {tiny}, in place of meta-llama" in said and "has 2,000 rows" in said
+    departures = " ".join(reproduction.departures)
+    assert (
+        f"model is {tiny}, in place of meta-llama" in departures and "has 2,000 rows" in departures
+    )
     assert {path.name for path in Path("kept").iterdir()} == {
         "README.md",
         "roc_auc-by-shots.png",

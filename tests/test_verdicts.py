@@ -13,8 +13,10 @@ METHODS = ["column:good", "column:alike", "column:poor", "column:shifted"]
 
 def systems(seed, swap=False):
     random = np.random.default_rng(seed)
-    fraud, noise = np.arange(1500) % 5 == 0, random.normal(size=(3, 1500))
-    good, poor = 2 * fraud + noise[0], 0.5 * fraud + noise[1]
+    fraud = np.arange(1500) % 5 == 0
+    noise = random.normal(size=(3, 1500))
+    good = 2 * fraud + noise[0]
+    poor = 0.5 * fraud + noise[1]
     columns = {
         "good": good,
         "alike": 1.8 * fraud + noise[2],
@@ -31,10 +33,10 @@ def run(rows, out, **options):
     )
 
 
-def test_the_best_is_marked_and_those_that_cannot_be_told_from_it():
+def test_the_best_is_marked_and_so_are_those_not_significantly_worse():
     table = run(systems(1), "run", metric=["roc_auc", "brier"]).set_index(["metric", "method"])
     assert table["verdict"]["roc_auc"].tolist() == ["best", "tied", "behind", "behind"]
-    # The shifted one is nearer to the best than the tied one is: only pairing can tell.
+    # The shifted method is closer to the best than the tied one is. Only a paired test finds it.
     assert table["high"]["roc_auc", "column:shifted"] > table["value"]["roc_auc", "column:good"]
     assert table["verdict"]["brier", "column:poor"] == "behind"
     assert "] best" in cli("table", "run").stdout
@@ -45,15 +47,15 @@ def test_differences_from_one_method():
     printed = cli(
         "table", "run", "--against", "column:shifted", "--metric", "roc_auc", "--format", "json"
     )
-    found = pd.DataFrame(json.loads(printed.stdout)).set_index("method")
-    np.testing.assert_allclose(found["value"], table[:3] - table["column:shifted"])
-    assert found["verdict"].tolist() == ["ahead", "tied", "behind"]
-    assert 0 < found["low"]["column:good"] < found["high"]["column:good"] < 0.02
+    differences = pd.DataFrame(json.loads(printed.stdout)).set_index("method")
+    np.testing.assert_allclose(differences["value"], table[:3] - table["column:shifted"])
+    assert differences["verdict"].tolist() == ["ahead", "tied", "behind"]
+    assert 0 < differences["low"]["column:good"] < differences["high"]["column:good"] < 0.02
     with pytest.raises(InputError, match="Did you mean 'column:good'"):
         harness.load("run", against="column:god")
 
 
-def test_lines_are_paired_on_the_seeds_that_both_have(frame):
+def test_results_are_paired_on_the_seeds_that_both_have(frame):
     options = {"data": frame, "shots": 16, "out": "run", "metric": "roc_auc"}
     one = harness.run("simulated", method=["logistic", "knn"], seeds=1, **options)["value"]
     harness.run("simulated", method="knn", seeds=3, **options)

@@ -1,70 +1,75 @@
-"""The money that a method saves a team, which pays for each review and can do only so many."""
+"""The money that a method saves a team that pays for each review and has a limited budget."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from harness.data.history import Floats
-from harness.evaluation.intervals import Estimate, over_seeds
-from harness.evaluation.operating import NORMAL, highest
+from harness.evaluation.intervals import Estimate, mean_over_seeds
+from harness.evaluation.operating import NORMAL_QUANTILE, flag_top_share
 from harness.evaluation.sample import ByClass, Sample, ratio
 
-_NEAR_THE_CUT = (0.75, 1.25)  # of the budget
+# The marginal saving of a review is measured between these multiples of the budget.
+_BUDGET_FACTORS = (0.75, 1.25)
 
 
 def money_saved(sample: Sample, amounts: ByClass, review_cost: float, budget: float) -> Estimate:
-    """For each row: the amounts of the frauds that are reviewed, less the cost of all reviews.
+    """Estimate the saving per row: the amounts of reviewed frauds, minus the cost of all reviews.
 
-    `amounts` has one for each row. `budget` is the share of all rows that can be reviewed.
+    `amounts` has a value for each row. `budget` is the share of all rows that can be reviewed.
     """
-    wanted = _wanted(sample, amounts, review_cost)
-    reviewed = _within(wanted, budget)
-    rate = sample.rate
-    values = _saved(reviewed, amounts.fraud, review_cost)
+    candidates = _worth_reviewing(sample, amounts, review_cost)
+    reviewed = _within_budget(candidates, budget)
+    fraud_rate = sample.fraud_rate
+    values = _saving(reviewed, amounts.fraud, review_cost)
 
-    # Once the budget is spent, a review also costs what the one that it displaces would save.
-    cost = review_cost + _marginal_saving(wanted, amounts.fraud, review_cost, budget)
-    alarm = (1 - rate) * cost
-    gains = rate * reviewed.flagged.fraud * (amounts.fraud - cost[:, None])
-    frauds = reviewed.clusters[1]
-    # Amounts have a long tail, and one more fraud of the usual size might be caught or missed.
-    usual_size = np.sqrt(np.mean((amounts.fraud - review_cost) ** 2))
-    spread = NORMAL * np.hypot(
-        np.sqrt([frauds.variance_of_mean(own) for own in gains]),
-        rate * usual_size / frauds.effective_size(reviewed.flagged.fraud),
+    # Once the budget is spent, a review also costs what the review that it displaces would save.
+    full_cost = review_cost + _marginal_saving(candidates, amounts.fraud, review_cost, budget)
+    alarm_cost = (1 - fraud_rate) * full_cost
+    gains = fraud_rate * reviewed.flagged.fraud * (amounts.fraud - full_cost[:, None])
+    fraud_clusters = reviewed.clusters[1]
+    # Amounts are heavy-tailed, so allow for one more typical fraud being caught or missed.
+    typical_gain = np.sqrt(np.mean((amounts.fraud - review_cost) ** 2))
+    fraud_margin = NORMAL_QUANTILE * np.hypot(
+        np.sqrt([fraud_clusters.variance_of_mean(seed_gains) for seed_gains in gains]),
+        fraud_rate * typical_gain / fraud_clusters.effective_size(reviewed.flagged.fraud),
     )
-    false_rate = reviewed.false_alarms / sample.sizes[0]
-    fewest, most = reviewed.false_rate_bounds()
-    estimate = over_seeds(
-        values,
-        values - np.hypot(spread, alarm * (most - false_rate)),
-        values + np.hypot(spread, alarm * (false_rate - fewest)),
-        (-np.inf, np.inf),
-        lambda: sample.influences(-alarm @ reviewed.flagged.legitimate / len(alarm), gains.mean(0)),
-    )
-    if not (at_stake := rate * amounts.fraud.mean()):
+    fpr_low, fpr_high = reviewed.fpr_bounds()
+    lows = values - np.hypot(fraud_margin, alarm_cost * (fpr_high - reviewed.fpr))
+    highs = values + np.hypot(fraud_margin, alarm_cost * (reviewed.fpr - fpr_low))
+
+    def influences() -> tuple[Floats, Floats]:
+        legitimate_influences = -alarm_cost @ reviewed.flagged.legitimate / len(alarm_cost)
+        return sample.influences(legitimate_influences, gains.mean(0))
+
+    estimate = mean_over_seeds(values, lows, highs, (-np.inf, np.inf), influences)
+    fraud_money = fraud_rate * amounts.fraud.mean()
+    if not fraud_money:
         return estimate
-    return estimate.bound(sample.shortfall(lambda rows: alarm.max() / rows / at_stake))
+    note = sample.too_few_rows_note(lambda rows: alarm_cost.max() / rows / fraud_money)
+    return estimate.bounds_only(note)
 
 
-def _wanted(sample: Sample, amounts: ByClass, review_cost: float) -> Sample:
-    """Flags on the rows whose expected loss exceeds the cost, and that loss as their score.
+def _worth_reviewing(sample: Sample, amounts: ByClass, review_cost: float) -> Sample:
+    """Score the rows by their expected loss, and flag those where it exceeds the review cost.
 
-    An agent's own flags stand, as do those of a folder that lacks the legitimate rows' amounts.
+    The existing flags stay for an agent, which has no probabilities, and for an old run folder
+    that lacks the amounts of the legitimate rows.
     """
     if sample.probabilities is None or np.isnan(amounts.legitimate).any():
         return sample
     losses = ByClass(*map(np.multiply, sample.probabilities, amounts))
-    return replace(sample, scores=losses, flagged=ByClass(*(own > review_cost for own in losses)))
+    flagged = ByClass(losses.legitimate > review_cost, losses.fraud > review_cost)
+    return replace(sample, scores=losses, flagged=flagged)
 
 
-def _within(wanted: Sample, budget: float) -> Sample:
-    """Only the highest of its flags, as far as the budget goes."""
-    if (_flagged_share(wanted) <= budget).all():
-        return wanted
-    priorities = ByClass(*map(_flags_first, wanted.flagged, wanted.scores))
-    affordable = highest(replace(wanted, scores=priorities), budget)
-    return replace(wanted, flagged=ByClass(*map(np.multiply, wanted.flagged, affordable)))
+def _within_budget(candidates: Sample, budget: float) -> Sample:
+    """Keep as many of the highest-scoring flags as the budget allows."""
+    if (_flagged_share(candidates) <= budget).all():
+        return candidates
+    priorities = ByClass(*map(_flags_first, candidates.flagged, candidates.scores))
+    affordable = flag_top_share(replace(candidates, scores=priorities), budget)
+    return replace(candidates, flagged=ByClass(*map(np.multiply, candidates.flagged, affordable)))
 
 
 def _flags_first(flagged: Floats, scores: Floats) -> Floats:
@@ -72,21 +77,23 @@ def _flags_first(flagged: Floats, scores: Floats) -> Floats:
 
 
 def _flagged_share(sample: Sample) -> Floats:
-    legitimate, fraud = (own.mean(1) for own in sample.flagged)
-    return np.asarray((1 - sample.rate) * legitimate + sample.rate * fraud)
+    legitimate, fraud = (flags.mean(1) for flags in sample.flagged)
+    return np.asarray((1 - sample.fraud_rate) * legitimate + sample.fraud_rate * fraud)
 
 
-def _saved(reviewed: Sample, fraud_amounts: Floats, review_cost: float) -> Floats:
-    recovered = reviewed.rate * (reviewed.flagged.fraud * fraud_amounts).mean(1)
+def _saving(reviewed: Sample, fraud_amounts: Floats, review_cost: float) -> Floats:
+    recovered = reviewed.fraud_rate * (reviewed.flagged.fraud * fraud_amounts).mean(1)
     return np.asarray(recovered - review_cost * _flagged_share(reviewed))
 
 
 def _marginal_saving(
-    wanted: Sample, fraud_amounts: Floats, review_cost: float, budget: float
+    candidates: Sample, fraud_amounts: Floats, review_cost: float, budget: float
 ) -> Floats:
-    """For each seed, what a review saves near the end of the budget, or 0 if some is left."""
-    if not (spent := _flagged_share(wanted) > budget).any():
-        return np.zeros(len(spent))
-    fewer, more = (_within(wanted, factor * budget) for factor in _NEAR_THE_CUT)
-    gain = _saved(more, fraud_amounts, review_cost) - _saved(fewer, fraud_amounts, review_cost)
-    return np.asarray(spent * ratio(gain, _flagged_share(more) - _flagged_share(fewer)).clip(0))
+    """For each seed, return what a review saves at the end of the budget, or 0 if some is left."""
+    is_spent = _flagged_share(candidates) > budget
+    if not is_spent.any():
+        return np.zeros(len(is_spent))
+    fewer, more = (_within_budget(candidates, factor * budget) for factor in _BUDGET_FACTORS)
+    gain = _saving(more, fraud_amounts, review_cost) - _saving(fewer, fraud_amounts, review_cost)
+    extra_reviews = _flagged_share(more) - _flagged_share(fewer)
+    return np.asarray(is_spent * ratio(gain, extra_reviews).clip(0))

@@ -1,4 +1,4 @@
-"""The difference between two methods on the same rows and seeds."""
+"""The paired test: the difference between two methods on the same test rows and seeds."""
 
 from typing import NamedTuple
 
@@ -9,46 +9,62 @@ from harness.evaluation.intervals import TAIL, Estimate, total_variance
 
 
 class Difference(NamedTuple):
+    """A paired difference. Its interval can be skewed, so each side has a standard error."""
+
     value: float
-    below: float  # how far its interval reaches, for each unit of Student's t
-    above: float
-    freedom: float
-    widest: float  # that two values of the metric can differ by
+    error_below: float
+    error_above: float
+    degrees_of_freedom: float
+    limit: float  # The most that two values of the metric can differ by.
 
     def interval(self, comparisons: int = 1) -> tuple[float, float]:
-        """95% for all of so many comparisons at once, by Bonferroni's inequality."""
-        units = float(special.stdtrit(self.freedom, 1 - TAIL / comparisons))
-        low = max(-self.widest, self.value - units * self.below)
-        high = min(self.widest, self.value + units * self.above)
+        """Return the 95% confidence interval, Bonferroni-corrected for this many comparisons."""
+        t_quantile = float(special.stdtrit(self.degrees_of_freedom, 1 - TAIL / comparisons))
+        low = max(-self.limit, self.value - t_quantile * self.error_below)
+        high = min(self.limit, self.value + t_quantile * self.error_above)
         return low, high
 
     def sign(self, comparisons: int) -> int:
-        """0 where the two cannot be told apart."""
+        """Return 1 or -1 if the difference is significantly above or below zero, and else 0."""
         low, high = self.interval(comparisons)
         return (low > 1e-12) - (high < -1e-12)
 
 
 def difference(first: Estimate, second: Estimate) -> Difference:
-    """Zou and Donner's method: each side's own skewed interval, joined by their correlation.
+    """Return `first` minus `second`, with an interval by Zou and Donner's method.
 
-    Near 1 a plain interval around the difference is too narrow, as it is around one ROC-AUC.
+    The method combines the two skewed intervals through their correlation. A symmetric interval
+    around the difference would be too narrow near 1, as it is around a single ROC-AUC.
     """
     assert first.sources and second.sources
-    sources = first.sources(), second.sources()
-    (one, one_freedom), (other, other_freedom) = map(total_variance, sources)
-    variance, freedom = total_variance(a - b for a, b in zip(*sources, strict=True))
-    shared = (one + other - variance) / (2 * (one * other) ** 0.5) if one and other else 0.0
-    (down, up), (other_down, other_up) = _reach(first, one_freedom), _reach(second, other_freedom)
+    first_sources = first.sources()
+    second_sources = second.sources()
+    first_variance, first_degrees = total_variance(first_sources)
+    second_variance, second_degrees = total_variance(second_sources)
+    variance, degrees = total_variance(
+        a - b for a, b in zip(first_sources, second_sources, strict=True)
+    )
+    correlation = 0.0
+    if first_variance and second_variance:
+        twice_covariance = first_variance + second_variance - variance
+        correlation = twice_covariance / (2 * (first_variance * second_variance) ** 0.5)
+    first_below, first_above = _standard_errors(first, first_degrees)
+    second_below, second_above = _standard_errors(second, second_degrees)
 
-    def joined(a: float, b: float) -> float:
-        return float(np.sqrt(max(0, a**2 + b**2 - 2 * shared * a * b)))
+    def combine(a: float, b: float) -> float:
+        return float(np.sqrt(max(0, a**2 + b**2 - 2 * correlation * a * b)))
 
-    value = float(sources[0][2].mean() - sources[1][2].mean())
-    widest = first.limits[1] - first.limits[0]
-    return Difference(value, joined(down, other_up), joined(up, other_down), freedom, widest)
+    return Difference(
+        value=float(first_sources[2].mean() - second_sources[2].mean()),
+        error_below=combine(first_below, second_above),
+        error_above=combine(first_above, second_below),
+        degrees_of_freedom=degrees,
+        limit=first.limits[1] - first.limits[0],
+    )
 
 
-def _reach(estimate: Estimate, freedom: float) -> tuple[float, float]:
+def _standard_errors(estimate: Estimate, degrees_of_freedom: float) -> tuple[float, float]:
+    """Return the standard errors that the interval implies below and above the value."""
     value, low, high = np.array(estimate[:3], float)
-    units = special.stdtrit(freedom, 1 - TAIL)
-    return (value - low) / units, (high - value) / units
+    t_quantile = special.stdtrit(degrees_of_freedom, 1 - TAIL)
+    return (value - low) / t_quantile, (high - value) / t_quantile

@@ -1,7 +1,8 @@
-"""The metrics and the per-row scores of a table's lines, as DataFrames."""
+"""The metrics, per-row scores and training curves of result rows, as DataFrames."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,67 +10,70 @@ import pandas as pd
 from harness.config.results import ReviewOptions
 from harness.errors import InputError
 from harness.evaluation.catalogue import METRICS, check_metrics
-from harness.evaluation.measured import Measured, basis_of, joined
+from harness.evaluation.measured import Measurement, describe_basis, join_notes
 from harness.evaluation.result_rows import ResultRow
-from harness.evaluation.verdicts import beside, beside_best, reference
+from harness.evaluation.verdicts import (
+    Comparison,
+    compare_with_best,
+    compare_with_reference,
+    find_references,
+)
 from harness.store.records import NAMES
 
 SCORE_FIELDS = (*NAMES, "seed", "row", "label", "weight", "score", "decision", "probability")
 
 
-def by_task(
-    lines: list[ResultRow], operating: ReviewOptions
-) -> Iterator[tuple[str, str, list[Measured]]]:
-    """Each task, a description of the most test rows that a line of it has, and its lines."""
-    for task in dict.fromkeys(line.names["task"] for line in lines):
-        own = [
-            Measured(line, line.sizes, operating) for line in lines if line.names["task"] == task
-        ]
-        largest = max(own, key=lambda one: (bool(one.finished), sum(one.sizes)))
-        yield task, basis_of(largest.line), own
+def measure_by_task(
+    results: list[ResultRow], review: ReviewOptions
+) -> Iterator[tuple[str, str, list[Measurement]]]:
+    """Yield each task's name, the basis of its result with the most test rows, and its results."""
+    for task in dict.fromkeys(result.names["task"] for result in results):
+        task_results = [result for result in results if result.names["task"] == task]
+        largest = max(task_results, key=lambda result: (bool(result.finished), sum(result.sizes)))
+        measurements = [Measurement(result, result.sizes, review) for result in task_results]
+        yield task, describe_basis(largest), measurements
 
 
 def summarise(
-    lines: list[ResultRow],
+    results: list[ResultRow],
     metrics: Sequence[str] = METRICS,
     against: str | None = None,
-    operating: ReviewOptions | None = None,
+    review: ReviewOptions | None = None,
 ) -> pd.DataFrame:
-    """A record for each line and metric. With `against`, of its difference from that method.
+    """Return a record for each result and metric, with its confidence interval and verdict.
 
-    `attrs["basis"]` describes each task's test rows; each record's note begins with its own.
+    With `against`, the values are paired differences from that method. `attrs["basis"]` describes
+    each task's test rows, and each record's note begins with a description of that result's.
     """
     check_metrics(metrics)
-    records, bases = {}, {}
-    for task, basis, own in by_task(lines, operating or ReviewOptions()):
-        bases[task], others = basis, reference(own, against) if against else {}
-        for shots in dict.fromkeys(one.line.names["shots"] for one in own):
-            other = others.get(shots)
-            # Copies, so that only one column's scores are in memory at a time.
-            column = [
-                replace(one) for one in own if one.line.names["shots"] == shots and one is not other
+    records = {}
+    bases = {}
+    for task, basis, measurements in measure_by_task(results, review or ReviewOptions()):
+        bases[task] = basis
+        references = find_references(measurements, against) if against else {}
+        for shots in dict.fromkeys(each.result.names["shots"] for each in measurements):
+            reference = references.get(shots)
+            # These are copies, so that only one shot count's scores stay in memory at a time.
+            rivals = [
+                replace(measurement)
+                for measurement in measurements
+                if measurement.result.names["shots"] == shots and measurement is not reference
             ]
             for metric in metrics:
-                judged = beside(column, other, metric) if against else beside_best(column, metric)
-                for one, ((value, low, high, status, note, *_), verdict) in zip(
-                    column, judged, strict=True
-                ):
-                    records[id(one.line), metric] = (
-                        one.line.names
-                        | {"metric": metric, "value": value, "low": low, "high": high}
-                        | {"seeds": len(one.finished), "status": status}
-                        | {
-                            "note": joined(basis_of(one.line) if one.finished else basis, note),
-                            "verdict": verdict,
-                        }
-                    )
+                if against:
+                    comparisons = compare_with_reference(rivals, reference, metric)
+                else:
+                    comparisons = compare_with_best(rivals, metric)
+                for measurement, comparison in zip(rivals, comparisons, strict=True):
+                    result = measurement.result
+                    records[id(result), metric] = _record(result, metric, comparison, basis)
     if not records:
-        raise InputError(f"There is no line to compare with '{against}'.")
+        raise InputError(f"There is no other result to compare with '{against}'.")
     order = (
-        (id(line), metric)
+        (id(result), metric)
         for task in bases
-        for line in lines
-        if line.names["task"] == task
+        for result in results
+        if result.names["task"] == task
         for metric in metrics
     )
     frame = pd.DataFrame([records[key] for key in order if key in records])
@@ -78,34 +82,52 @@ def summarise(
     return frame
 
 
-def row_scores(lines: list[ResultRow]) -> Iterator[pd.DataFrame]:
-    """A frame for each finished cell, with all of its rows."""
-    if not any(cell.finished for line in lines for cell in line.cells.values()):
+def _record(
+    result: ResultRow, metric: str, comparison: Comparison, task_basis: str
+) -> dict[str, Any]:
+    estimate = comparison.estimate
+    basis = describe_basis(result) if result.finished else task_basis
+    return result.names | {
+        "metric": metric,
+        "value": estimate.value,
+        "low": estimate.low,
+        "high": estimate.high,
+        "seeds": len(result.finished),
+        "status": estimate.status,
+        "note": join_notes(basis, estimate.note),
+        "verdict": comparison.verdict,
+    }
+
+
+def row_scores(results: list[ResultRow]) -> Iterator[pd.DataFrame]:
+    """Yield a DataFrame for each finished cell, with all the test rows that it scored."""
+    if not any(result.finished for result in results):
         yield pd.DataFrame(columns=SCORE_FIELDS)
-    for line in lines:
-        for seed, cell in line.cells.items():
-            if cell.finished:
-                sizes = cell.entry.test_rows
-                scores = cell.scores(sizes).assign(
-                    label=np.repeat([0, 1], sizes),
-                    weight=line.test.record.weights(sizes).repeat(sizes),
-                )
-                if cell.fit.decides:
-                    scores["probability"] = np.nan
-                scores = scores.astype({"decision": int}).sort_index().reset_index()
-                yield scores.assign(**line.names, seed=seed)[list(SCORE_FIELDS)]
+    for result in results:
+        for seed, cell in result.cells.items():
+            if seed not in result.finished:
+                continue
+            sizes = cell.record.test_rows
+            scores = result.scores(cell, sizes).assign(
+                label=np.repeat([0, 1], sizes),
+                weight=result.test.record.weights(sizes).repeat(sizes),
+            )
+            if cell.fit.decides:
+                scores["probability"] = np.nan
+            scores = scores.astype({"decision": int}).sort_index().reset_index()
+            yield scores.assign(**result.names, seed=seed)[list(SCORE_FIELDS)]
 
 
-def training_curves(lines: list[ResultRow]) -> pd.DataFrame:
-    """A record for each point that a cell noted while it trained."""
+def training_curves(results: list[ResultRow]) -> pd.DataFrame:
+    """Return a record for each point of each cell's training curves."""
     frames = [
-        pd.DataFrame(line.names | {"seed": seed} | cell.fit.curves)
-        for line in lines
-        for seed, cell in line.cells.items()
+        pd.DataFrame(result.names | {"seed": seed} | cell.fit.curves)
+        for result in results
+        for seed, cell in result.cells.items()
         if cell.fit.curves
     ]
     if not frames:
         raise InputError(
-            "None of these cells has training curves. Agents and graph networks record them."
+            "None of these results has training curves. Only agents and graph networks record them."
         )
     return pd.concat(frames, ignore_index=True)

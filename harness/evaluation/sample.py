@@ -1,4 +1,4 @@
-"""The scored test rows of one line of a table, over its seeds."""
+"""The scored test rows of one result, for all of its seeds."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -9,99 +9,117 @@ import numpy as np
 from numpy.typing import NDArray
 
 from harness.data.history import Floats
-from harness.evaluation.dependence import Clusters, against_chance, fold_inflation
+from harness.evaluation.dependence import Clusters, auc_against_chance, fold_inflation
 
-LARGEST_DROP = 0.05
+# A metric gets no value if one more false alarm among sampled rows would lower it by more.
+MAX_DROP = 0.05
 
 
 class ByClass(NamedTuple):
-    """Each as (seeds, rows)."""
+    """An array for each class, usually of shape (seeds, rows)."""
 
     legitimate: NDArray[Any]
     fraud: NDArray[Any]
 
-    def of_seeds(self, seeds: list[int]) -> "ByClass":
-        return ByClass(self.legitimate[seeds], self.fraud[seeds])
+    def select_seeds(self, positions: list[int]) -> "ByClass":
+        return ByClass(self.legitimate[positions], self.fraud[positions])
 
 
 @dataclass(frozen=True)
 class Sample:
-    """Rows of a class weigh the same, so every weighted metric needs only `rate`."""
+    """Scores and decisions, split by class.
+
+    All rows of a class have the same weight, so weighted metrics need only `fraud_rate`.
+    """
 
     scores: ByClass
     flagged: ByClass
-    rate: float  # the weighted share of fraud
-    legitimate_sampled: bool
+    fraud_rate: float  # The weighted share of fraud.
+    legitimate_sampled: bool  # Whether the legitimate rows were downsampled.
     probabilities: ByClass | None = None
-    groups: ByClass | None = None  # each as (rows,): rows of one group depend on each other
-    overlapping_folds: int = 0  # if models that learnt from each other's test rows gave the scores
+    groups: ByClass | None = None  # Of shape (rows,). The rows of a group are not independent.
+    overlapping_folds: int = 0  # The number of folds, if they trained on each other's test rows.
 
     @cached_property
     def sizes(self) -> tuple[int, int]:
+        """The numbers of legitimate rows and of frauds."""
         return self.scores.legitimate.shape[1], self.scores.fraud.shape[1]
 
     @cached_property
-    def ordered(self) -> ByClass:
+    def sorted_scores(self) -> ByClass:
         return ByClass(*map(np.sort, self.scores))
 
     @cached_property
     def false_alarms(self) -> Floats:
-        """A count for each seed."""
+        """The number of flagged legitimate rows, for each seed."""
         return np.asarray(self.flagged.legitimate.sum(1))
 
     @cached_property
     def caught(self) -> Floats:
+        """The number of flagged frauds, for each seed."""
         return np.asarray(self.flagged.fraud.sum(1))
+
+    @property
+    def recall(self) -> Floats:
+        return self.caught / self.sizes[1]
+
+    @property
+    def fpr(self) -> Floats:
+        """The false positive rate, for each seed."""
+        return self.false_alarms / self.sizes[0]
 
     @cached_property
     def clusters(self) -> tuple[Clusters, Clusters]:
-        """Of the legitimate rows and of the frauds."""
+        """The clusters of the legitimate rows, and those of the frauds."""
         legitimate, fraud = map(Clusters, self.scores, self.groups or (None, None))
         if not self.overlapping_folds:
             return legitimate, fraud
-        inflation = fold_inflation(self.overlapping_folds, *against_chance(legitimate, fraud))
+        inflation = fold_inflation(self.overlapping_folds, *auc_against_chance(legitimate, fraud))
         return replace(legitimate, inflation=inflation), replace(fraud, inflation=inflation)
 
     def influences(self, legitimate: Floats, fraud: Floats) -> tuple[Floats, Floats]:
-        """From each row's influence on a metric, that of each independent unit."""
+        """Turn each row's influence on a metric into that of each independent row or cluster."""
         return self.clusters[0].jackknife(legitimate), self.clusters[1].jackknife(fraud)
 
-    def false_rate_bounds(self) -> tuple[Floats, Floats]:
+    def fpr_bounds(self) -> tuple[Floats, Floats]:
         return self.clusters[0].bounds(self.false_alarms, self.flagged.legitimate)
 
     def recall_bounds(self) -> tuple[Floats, Floats]:
         return self.clusters[1].bounds(self.caught, self.flagged.fraud)
 
-    def of_seeds(self, seeds: list[int]) -> "Sample":
-        """`seeds` are positions."""
+    def select_seeds(self, positions: list[int]) -> "Sample":
         return replace(
             self,
-            scores=self.scores.of_seeds(seeds),
-            flagged=self.flagged.of_seeds(seeds),
-            probabilities=self.probabilities and self.probabilities.of_seeds(seeds),
+            scores=self.scores.select_seeds(positions),
+            flagged=self.flagged.select_seeds(positions),
+            probabilities=self.probabilities and self.probabilities.select_seeds(positions),
         )
 
-    def precision(self, recall: Floats, false_rate: Floats) -> Floats:
-        true = self.rate * recall
-        return ratio(true, true + (1 - self.rate) * false_rate)
+    def precision(self, recall: Floats, fpr: Floats) -> Floats:
+        true_positives = self.fraud_rate * recall
+        return ratio(true_positives, true_positives + (1 - self.fraud_rate) * fpr)
 
     def precision_drop(self, legitimate_rows: int) -> float:
-        """What one more false alarm among so many legitimate rows would cost the worst-hit seed."""
-        recall, false_rate = self.caught / self.sizes[1], self.false_alarms / self.sizes[0]
-        after = self.precision(recall, false_rate + 1 / legitimate_rows)
-        return float((self.precision(recall, false_rate) - after).max())
+        """Return the most precision that any seed loses to one more false alarm in so many rows."""
+        before = self.precision(self.recall, self.fpr)
+        after = self.precision(self.recall, self.fpr + 1 / legitimate_rows)
+        return float((before - after).max())
 
-    def shortfall(self, drop: Callable[[int], float]) -> str:
-        """Empty if the rows support a figure; otherwise how many legitimate rows would."""
+    def too_few_rows_note(self, drop: Callable[[int], float]) -> str:
+        """Say how many legitimate rows a value needs, or return "" if there are enough.
+
+        `drop` gives the effect of one more false alarm among a number of legitimate rows.
+        """
         needed = self.sizes[0]
-        if not self.legitimate_sampled or drop(needed) <= LARGEST_DROP:
+        if not self.legitimate_sampled or drop(needed) <= MAX_DROP:
             return ""
-        while drop(needed) > LARGEST_DROP:
+        while drop(needed) > MAX_DROP:
             needed = int(needed * 1.1) + 1
-        step = 10 ** max(0, len(str(needed)) - 2)
-        return f"needs about {-(-needed // step) * step:,} legitimate test rows"
+        step = 10 ** max(0, len(str(needed)) - 2)  # Round up to two significant digits.
+        rounded = -(-needed // step) * step
+        return f"a point estimate needs about {rounded:,} legitimate test rows"
 
 
-def ratio(top: Floats, bottom: Floats) -> Floats:
-    """Zero where there is nothing to divide by, as in scikit-learn."""
-    return np.asarray(top / np.where(bottom > 0, bottom, 1))
+def ratio(numerator: Floats, denominator: Floats) -> Floats:
+    """Divide, taking 0 / 0 as 0, as scikit-learn's metrics do."""
+    return np.asarray(numerator / np.where(denominator > 0, denominator, 1))

@@ -1,135 +1,169 @@
-"""Who is ahead among the lines of one task and one shot count, and across tasks."""
+"""Verdicts from paired tests between the results of one task and shot count, and mean ranks."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from harness.errors import InputError, suggest
 from harness.evaluation.catalogue import LOWER_IS_BETTER
-from harness.evaluation.intervals import Estimate
-from harness.evaluation.measured import Measured, joined, rows_words
+from harness.evaluation.intervals import Estimate, not_applicable
+from harness.evaluation.measured import Measurement, describe_sizes, join_notes
 from harness.evaluation.paired import Difference
-from harness.evaluation.result_rows import shown
+from harness.evaluation.result_rows import field_text
 from harness.store.records import NAMES
 
-Judged = tuple[Estimate, str | None]  # with "best", "tied", "behind" or "ahead"
+_VERDICT_BY_SIGN = {1: "ahead", 0: "tied", -1: "behind"}
 
 
-def beside_best(column: list[Measured], metric: str) -> list[Judged]:
-    """A line is behind only if that is sure, allowing for every pair: any line could have led.
+class Comparison(NamedTuple):
+    estimate: Estimate
+    verdict: str | None  # "best", "tied", "behind" or "ahead", or None if no test was possible.
 
-    Lines with more test rows or seeds are first judged among themselves, so that a small line
-    cannot hide a difference between them.
+
+def compare_with_best(measurements: list[Measurement], metric: str) -> list[Comparison]:
+    """Find the best result, and call another "behind" only if it is significantly worse.
+
+    The Bonferroni correction counts every pair, because any result could have come first. Results
+    with more test rows or seeds are compared among themselves first, so that a small result cannot
+    hide a difference between them.
     """
-    estimates, direction = [own.estimate(metric) for own in column], _direction(metric)
-    ranked = [at for at, own in enumerate(estimates) if own.status == "ok" and own.sources]
+    estimates = [measurement.estimate(metric) for measurement in measurements]
+    direction = _direction(metric)
+    # For each result that can be tested, by index: its numbers of test rows and of seeds.
+    sample_sizes = {
+        index: (sum(measurement.sizes), len(measurement.result.finished))
+        for index, measurement in enumerate(measurements)
+        if _can_be_tested(estimates[index])
+    }
     verdicts: dict[int, str] = {}
     best = None
-    extents = {at: (sum(column[at].sizes), len(column[at].finished)) for at in ranked}
-    for extent in sorted(set(extents.values()), reverse=True):
-        entered = [at for at in ranked if extents[at] >= extent]
-        new = [at for at in ranked if extents[at] == extent]
-        challenger = max(new, key=lambda at: direction * (estimates[at].value or 0))
-        lead = None if best is None else column[challenger].less(column[best], metric)
+    for tier in sorted(set(sample_sizes.values()), reverse=True):
+        included = [index for index, size in sample_sizes.items() if size >= tier]
+        to_test = [index for index, size in sample_sizes.items() if size == tier]
+        challenger = max(to_test, key=lambda index: direction * (estimates[index].value or 0))
+        lead = None if best is None else measurements[challenger].minus(measurements[best], metric)
         if best is None or (lead and direction * lead.value > 0):
-            best, new = challenger, entered
-        pairs = math.comb(len(entered), 2)
-        for at in new:
-            if at == best or verdicts.get(at) == "behind":
+            best = challenger
+            to_test = included
+        pairs = math.comb(len(included), 2)
+        for index in to_test:
+            if index == best or verdicts.get(index) == "behind":
                 continue
-            if gap := column[at].less(column[best], metric):
-                verdicts[at] = _verdict(column[at], column[best], metric, gap, pairs)
+            measurement = measurements[index]
+            if gap := measurement.minus(measurements[best], metric):
+                verdicts[index] = _verdict(measurement, measurements[best], metric, gap, pairs)
                 verdicts[best] = "best"
-            elif verdicts.get(at) == "best":
-                del verdicts[at]
-    return [(own, verdicts.get(at)) for at, own in enumerate(estimates)]
+            elif verdicts.get(index) == "best":
+                del verdicts[index]
+    return [Comparison(estimate, verdicts.get(index)) for index, estimate in enumerate(estimates)]
 
 
-def _verdict(own: Measured, best: Measured, metric: str, gap: Difference, comparisons: int) -> str:
-    if own.sizes == best.sizes and own.estimate(metric).value == best.estimate(metric).value:
+def _verdict(
+    measurement: Measurement, best: Measurement, metric: str, gap: Difference, comparisons: int
+) -> str:
+    has_same_rows = measurement.sizes == best.sizes
+    if has_same_rows and measurement.estimate(metric).value == best.estimate(metric).value:
         return "best"
     return "behind" if _direction(metric) * gap.sign(comparisons) < 0 else "tied"
 
 
-def beside(column: list[Measured], other: Measured | None, metric: str) -> list[Judged]:
-    """Each line less `other`. An interval is 95% by itself; a verdict allows for all of them."""
-    if other is None or (base := other.estimate(metric)).status != "ok" or not base.sources:
-        absent = Estimate(None, None, None, "not applicable", "no figure to compare with")
-        return [(absent, None) for _ in column]
-    estimates = [own.estimate(metric) for own in column]
-    sizes = [
-        sum(own.sizes) for own, found in zip(column, estimates, strict=True) if found.status == "ok"
+def compare_with_reference(
+    measurements: list[Measurement], reference: Measurement | None, metric: str
+) -> list[Comparison]:
+    """Return each result's paired difference from `reference`.
+
+    The intervals are uncorrected. The verdicts are corrected for the number of results.
+    """
+    if reference is None or not _can_be_tested(reference.estimate(metric)):
+        estimate = not_applicable("the reference method has no value that can be tested against")
+        return [Comparison(estimate, None) for _ in measurements]
+    estimates = [measurement.estimate(metric) for measurement in measurements]
+    row_counts = [
+        sum(measurement.sizes)
+        for measurement, estimate in zip(measurements, estimates, strict=True)
+        if estimate.status == "ok"
     ]
-    judged: list[Judged] = []
-    for own, estimate in zip(column, estimates, strict=True):
-        shared = min(own.sizes, other.sizes, key=sum)
+    comparisons = []
+    for measurement, estimate in zip(measurements, estimates, strict=True):
+        shared = min(measurement.sizes, reference.sizes, key=sum)
+        note = estimate.note
         if estimate.status != "ok":
-            judged.append((estimate._replace(value=None, low=None, high=None), None))
-        elif gap := own.less(other, metric):
-            comparisons = sum(size >= sum(shared) for size in sizes)
-            verdict = ("tied", "ahead", "behind")[_direction(metric) * gap.sign(comparisons)]
-            note = estimate.note
-            if shared != own.sizes:
-                note = joined(note, f"compared on the {rows_words(shared)} that both have")
-            judged.append((Estimate(gap.value, *gap.interval(), note=note), verdict))
+            comparisons.append(Comparison(estimate._replace(value=None, low=None, high=None), None))
+        elif gap := measurement.minus(reference, metric):
+            tests = sum(rows >= sum(shared) for rows in row_counts)
+            verdict = _VERDICT_BY_SIGN[_direction(metric) * gap.sign(tests)]
+            if shared != measurement.sizes:
+                note = join_notes(note, f"compared on the {describe_sizes(shared)} that both have")
+            comparisons.append(Comparison(Estimate(gap.value, *gap.interval(), note=note), verdict))
         else:
-            note = joined(estimate.note, "the rows and seeds that both have support no figure")
-            judged.append((Estimate(None, None, None, "not applicable", note), None))
-    return judged
+            note = join_notes(note, "the two results share too few rows or seeds for a paired test")
+            comparisons.append(Comparison(not_applicable(note), None))
+    return comparisons
 
 
-def title_of(names: Any) -> str:
-    """What `named` takes, and what a plot calls a line."""
-    return " ".join(filter(None, (shown(names[key]) for key in ("method", "template", "variant"))))
+def result_title(names: Any) -> str:
+    """Return a result's method, template and settings, in the form that `--against` accepts."""
+    parts = (field_text(names[key]) for key in ("method", "template", "variant"))
+    return " ".join(filter(None, parts))
 
 
-def named(candidates: list[Any], words: str) -> list[int]:
-    """The lines with that method and any further words, and of those, the fewest other settings."""
-    found = {}
-    for at, names in enumerate(candidates):
-        method, variant = shown(names["method"]), shown(names["variant"]).split()
-        if words == method or words.startswith(f"{method} "):
-            rest = set(words.removeprefix(method).split())
-            if rest <= {shown(names["template"]), shown(names["model"]), *variant}:
-                found[at] = len(set(variant) - rest)
-    return [at for at, others in found.items() if others == min(found.values())]
+def match_title(candidates: list[Any], title: str) -> list[int]:
+    """Return the indices of the results that a title names.
+
+    A title is a method, optionally followed by a template, a model and settings. Among the results
+    that have all of those, the ones with the fewest other settings match.
+    """
+    other_settings = {}
+    for index, names in enumerate(candidates):
+        method = field_text(names["method"])
+        settings = field_text(names["variant"]).split()
+        if title == method or title.startswith(f"{method} "):
+            qualifiers = set(title.removeprefix(method).split())
+            if qualifiers <= {field_text(names["template"]), field_text(names["model"]), *settings}:
+                other_settings[index] = len(set(settings) - qualifiers)
+    fewest = min(other_settings.values(), default=0)
+    return [index for index, count in other_settings.items() if count == fewest]
 
 
-def reference(lines: list[Measured], words: str) -> dict[Any, Measured]:
-    """By shots."""
-    chosen = [lines[at] for at in named([own.line.names for own in lines], words)]
-    titles = dict.fromkeys(title_of(own.line.names) for own in chosen or lines)
-    if not chosen:
-        task = lines[0].line.names["task"]
-        raise InputError(f"{task} has no line '{words}' to compare with. {suggest(words, titles)}")
-    if len(by_shots := {own.line.names["shots"]: own for own in chosen}) < len(chosen):
+def find_references(measurements: list[Measurement], title: str) -> dict[Any, Measurement]:
+    """Return the result that `--against` names, for each shot count."""
+    names = [measurement.result.names for measurement in measurements]
+    matches = match_title(names, title)
+    if not matches:
+        titles = dict.fromkeys(map(result_title, names))
         raise InputError(
-            f"'{words}' is several lines. Add a template, model or setting, as in"
-            f" --against '{next(iter(titles))}'."
+            f"{names[0]['task']} has no result '{title}' to compare with. {suggest(title, titles)}"
+        )
+    by_shots = {names[index]["shots"]: measurements[index] for index in matches}
+    if len(by_shots) < len(matches):
+        raise InputError(
+            f"'{title}' matches several results. Add a template, model or setting, as in"
+            f" --against '{result_title(names[matches[0]])}'."
         )
     return by_shots
 
 
 def ranks_across_tasks(records: pd.DataFrame) -> pd.DataFrame:
-    """Each line's mean rank, among the lines that have a figure on every task."""
-    line, tasks = [*NAMES[1:], "metric"], records["task"].nunique()
+    """Return each result's mean rank, among the results that have a verdict on every task."""
+    fields = [*NAMES[1:], "metric"]
     ranked = records[(records["status"] == "ok") & records["verdict"].notna()]
-    by_line = ranked.groupby(line, dropna=False, sort=False)
-    ranked = ranked[by_line["task"].transform("size") == tasks]
-    worse = -ranked["value"] * ranked["metric"].map(_direction).astype(float)
+    task_counts = ranked.groupby(fields, dropna=False, sort=False)["task"].transform("size")
+    ranked = ranked[task_counts == records["task"].nunique()]
+    loss = -ranked["value"] * ranked["metric"].map(_direction).astype(float)  # Lower is better.
+    contests = [ranked[name] for name in ("task", "shots", "metric")]
     ranked = ranked.assign(
-        rank=worse.groupby(
-            [ranked[name] for name in ("task", "shots", "metric")], sort=False
-        ).rank(),
-        leading=ranked["verdict"] != "behind",
+        rank=loss.groupby(contests, sort=False).rank(),
+        best_or_tied=ranked["verdict"] != "behind",
     )
-    sums = {
-        "mean_rank": ("rank", "mean"),
-        "best_or_tied": ("leading", "sum"),
-        "tasks": ("task", "size"),
-    }
-    return ranked.groupby(line, dropna=False, sort=False).agg(**sums).reset_index()
+    summary = ranked.groupby(fields, dropna=False, sort=False).agg(
+        mean_rank=("rank", "mean"), best_or_tied=("best_or_tied", "sum"), tasks=("task", "size")
+    )
+    return summary.reset_index()
+
+
+def _can_be_tested(estimate: Estimate) -> bool:
+    return estimate.status == "ok" and estimate.sources is not None
 
 
 def _direction(metric: str) -> int:

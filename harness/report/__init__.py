@@ -1,1 +1,1 @@
-"""Tables and exports, computed from the store and never from a model."""
+"""Tables, plots and exports. They are computed from stored scores, and never run a model."""

@@ -1,4 +1,4 @@
-"""What all plots share: a method's colour and line, the canvas, and saving it."""
+"""What all plots share: each method's style, and creating and saving a figure."""
 
 import io
 import textwrap
@@ -9,7 +9,7 @@ from typing import Any
 from harness.prompts.cells import one_line
 from harness.store.disk import free_path, put
 
-# Okabe and Ito's colours without the yellow, then three of Tol's. Both are for the colour-blind.
+# These are Okabe and Ito's colours without yellow, then three of Tol's. All are colour-blind safe.
 _COLOURS = (
     "#0072B2",
     "#D55E00",
@@ -24,104 +24,106 @@ _COLOURS = (
 )
 _MARKERS = "osD^vPX*"
 _DASHES = ("-", "--", ":", "-.")
-_MAKER = "tabular-harness"  # in every plot's file, so that it can be told from a user's own
+_SIGNATURE = "tabular-harness"  # It is written into every plot, to distinguish ours from a user's.
 
 
 class Palette:
-    """A method keeps its colour. Its templates and settings differ in dashes and markers."""
+    """Gives each method one colour, and each of its variants different dashes and markers."""
 
     def __init__(self) -> None:
-        self._lines: dict[str, list[str]] = {}
+        self._variants: dict[str, list[str]] = {}  # By method, in order of first use.
 
-    def __call__(self, method: str, rest: str = "") -> dict[str, Any]:
-        if rest not in (own := self._lines.setdefault(method, [])):
-            own.append(rest)
-        turn, colour = divmod(list(self._lines).index(method), len(_COLOURS))
-        at = own.index(rest)
-        marker = _MARKERS[(at + 3 * turn) % len(_MARKERS)]
+    def __call__(self, method: str, variant: str = "") -> dict[str, Any]:
+        variants = self._variants.setdefault(method, [])
+        if variant not in variants:
+            variants.append(variant)
+        # Once the colours run out, they repeat with other dashes and markers.
+        cycle, colour = divmod(list(self._variants).index(method), len(_COLOURS))
+        index = variants.index(variant)
         return {
             "color": _COLOURS[colour],
-            "linestyle": _DASHES[(at + turn) % len(_DASHES)],
-            "marker": marker,
+            "linestyle": _DASHES[(index + cycle) % len(_DASHES)],
+            "marker": _MARKERS[(index + 3 * cycle) % len(_MARKERS)],
         }
 
 
-def canvas(width: float = 8, height: float = 4.2) -> Any:
-    from matplotlib.figure import Figure  # not pyplot, which wants a screen and keeps figures
+def new_figure(width: float = 8, height: float = 4.2) -> Any:
+    # pyplot is avoided, because it looks for a display and keeps every figure alive.
+    from matplotlib.figure import Figure
 
     return Figure((width, height), layout="constrained")
 
 
-def label(words: str, width: int = 38) -> str:
-    """A legend leaves out what begins with an underscore."""
-    return textwrap.fill(one_line(words), width, max_lines=3).replace("_", " _", words[:1] == "_")
+def legend_label(text: str, width: int = 38) -> str:
+    wrapped = textwrap.fill(one_line(text), width, max_lines=3)
+    # Matplotlib leaves a label out of the legend if it begins with an underscore.
+    return wrapped.replace("_", " _", 1) if text.startswith("_") else wrapped
 
 
-def save(figure: Any, path: Path, title: str = "") -> bytes:
-    """As PNG and SVG, beside each other. `path` has no suffix. Returns the SVG."""
+def save_figure(figure: Any, path: Path, title: str = "") -> bytes:
+    """Save a figure as PNG and SVG, and return the SVG. `path` has no suffix."""
     import matplotlib
     from matplotlib.text import Text
 
     if title:
-        figure.suptitle(
-            textwrap.fill(one_line(title), int(11 * figure.get_figwidth())), fontsize=10
-        )
+        line_length = int(11 * figure.get_figwidth())
+        figure.suptitle(textwrap.fill(one_line(title), line_length), fontsize=10)
     if any(axes.get_legend_handles_labels()[0] for axes in figure.axes):
         figure.legend(loc="outside right center", fontsize=8, frameon=False, handlelength=3)
     for axes in figure.axes:
         axes.spines[["top", "right"]].set_visible(False)
         axes.set_axisbelow(True)
         axes.grid(color="0.92")
-    figure.set_gid(_MAKER)
-    for words in figure.findobj(Text):
-        words.set_parse_math(False)  # a $ in a name stays a $
+    figure.set_gid(_SIGNATURE)
+    for text in figure.findobj(Text):
+        text.set_parse_math(False)  # A $ in a name must not start a formula.
+    png = io.BytesIO()
+    svg = io.BytesIO()
     with (
         matplotlib.rc_context(
             {"svg.fonttype": "none", "svg.hashsalt": "", "text.parse_math": False}
         ),
         warnings.catch_warnings(),
     ):
-        warnings.filterwarnings("ignore", "Glyph")  # the SVG is drawn with the viewer's fonts
-        figure.savefig(png := io.BytesIO(), format="png", dpi=110, metadata={"Software": _MAKER})
-        figure.set_layout_engine("none")  # it is laid out now
-        figure.savefig(
-            svg := io.BytesIO(),
-            format="svg",
-            metadata=dict.fromkeys(("Date", "Creator", "Type", "Format")),
-        )
+        warnings.filterwarnings("ignore", "Glyph")  # The SVG is drawn with the viewer's fonts.
+        figure.savefig(png, format="png", dpi=110, metadata={"Software": _SIGNATURE})
+        figure.set_layout_engine("none")  # The SVG reuses the PNG's layout.
+        no_metadata = dict.fromkeys(("Date", "Creator", "Type", "Format"))
+        figure.savefig(svg, format="svg", metadata=no_metadata)
     put(plot_path(path, "png"), png.getvalue())
     put(plot_path(path, "svg"), svg.getvalue())
     return svg.getvalue()
 
 
-def plot_path(path: Path, kind: str) -> Path:
-    """Where `save` puts a plot of this kind, which is never in place of a user's own file."""
-    return free_path(path.with_name(f"{path.name}.{kind}"), is_our_plot)
+def plot_path(path: Path, suffix: str) -> Path:
+    """Return where `save_figure` puts a plot, which is never over a user's file."""
+    return free_path(path.with_name(f"{path.name}.{suffix}"), is_our_plot)
 
 
 def is_our_plot(path: Path) -> bool:
+    """Whether tabular-harness wrote this file, so that it may be replaced."""
     content = path.read_bytes()
     if path.suffix == ".svg":
-        return f'<g id="{_MAKER}">'.encode() in content or _is_unmarked_svg(content)
-    if f"Software\0{_MAKER}".encode() in content:
+        return f'<g id="{_SIGNATURE}">'.encode() in content or _is_unmarked_svg(content)
+    if f"Software\0{_SIGNATURE}".encode() in content:
         return True
-    twin = path.with_suffix(".svg")
-    return _is_unmarked_png(content) and twin.is_file() and _is_unmarked_svg(twin.read_bytes())
+    svg = path.with_suffix(".svg")
+    return _is_unmarked_png(content) and svg.is_file() and _is_unmarked_svg(svg.read_bytes())
 
 
 def _is_unmarked_svg(content: bytes) -> bool:
-    """As versions up to 0.3.0 wrote it: with our grid's colour, and without any metadata."""
-    ours = b'<g id="figure_1">' in content and b"stroke: #ebebeb" in content
-    return ours and b"<metadata" not in content
+    """Versions up to 0.3.0 wrote no signature, but used our grid colour and no metadata."""
+    looks_like_ours = b'<g id="figure_1">' in content and b"stroke: #ebebeb" in content
+    return looks_like_ours and b"<metadata" not in content
 
 
 def _is_unmarked_png(content: bytes) -> bool:
-    """As versions up to 0.3.0 wrote it: by Matplotlib, at 110 dots an inch or 4,331 a metre."""
+    """Versions up to 0.3.0 wrote no signature, but used 110 dpi, or 4,331 dots per metre."""
     return b"Software\0Matplotlib" in content and b"pHYs" + (4331).to_bytes(4) in content
 
 
-def logarithmic(axis: Any) -> None:
-    """With plain numbers, since no text is read as mathematics."""
+def use_log_scale(axis: Any) -> None:
+    """Make an axis logarithmic. Its ticks are plain numbers, because mathtext is turned off."""
     axis.axes.set(**{f"{axis.axis_name}scale": "log"})
     axis.set_major_formatter("{x:g}")
     axis.set_minor_formatter("")

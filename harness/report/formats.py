@@ -1,4 +1,4 @@
-"""Writing tables out. In every format, users' text stays text."""
+"""Writing tables in each output format. A user's text is escaped, so it never acts as markup."""
 
 import csv
 import io
@@ -19,13 +19,14 @@ from harness.prompts.cells import one_line
 from harness.prompts.filters import latex
 from harness.report.layout import Grid
 
-_WIDTH_IN_A_FILE = 400
-_LATEX_TEXT = str.maketrans(
+_FILE_WIDTH = 400
+_LATEX_ESCAPES = str.maketrans(
     {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}"}
 )
-_FORMULA = r"\s*[=+\-@]|[\t\r]"
-# A sign before a number, an amount or a phone number, or signs alone. None can call or refer.
-_INERT = (
+_FORMULA_START = r"\s*[=+\-@]|[\t\r]"
+# Signed numbers, amounts, phone numbers and bare signs begin like a spreadsheet formula, but they
+# cannot call a function or refer to a cell.
+_HARMLESS = (
     r" *[+-][$€£¥]?[\d ().,/'-]*\d\)?"
     r"(?:[eE][+-]?\d+| ?(?:x|ext\.?) ?\d+| ?[%$€£¥]| ?[A-Za-z]{1,3})? *"
     r"|[ +-]+"
@@ -33,13 +34,13 @@ _INERT = (
 
 
 def use_utf8(out: TextIO) -> None:
-    """For output that is kept or parsed: the locale's encoding may lack some of its characters."""
+    """Switch a file or pipe to UTF-8, because the locale's encoding may lack some characters."""
     if isinstance(out, io.TextIOWrapper) and not out.isatty():
         out.reconfigure(encoding="utf-8", errors=out.errors)
 
 
 def write_terminal(grid: Grid, out: TextIO) -> None:
-    width = None if out.isatty() else _WIDTH_IN_A_FILE
+    width = None if out.isatty() else _FILE_WIDTH
     console = Console(file=out, width=width, markup=False, highlight=False, emoji=False)
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for name in grid.header:
@@ -52,28 +53,34 @@ def write_terminal(grid: Grid, out: TextIO) -> None:
 
 
 def write_markdown(grid: Grid, out: TextIO) -> None:
-    def text(words: str) -> str:
-        return re.sub(r"[\\`*|<>&~$]|(?<!\w)_|_(?!\w)|\](?=[(\[])", r"\\\g<0>", one_line(words))
+    def escape(text: str) -> str:
+        return re.sub(r"[\\`*|<>&~$]|(?<!\w)_|_(?!\w)|\](?=[(\[])", r"\\\g<0>", one_line(text))
 
     rows = [grid.header, ["---"] * len(grid.header), *grid.rows]
-    table = "\n".join(f"| {' | '.join(map(text, row))} |" for row in rows)
-    title = [f"**{text(grid.title)}**"] if grid.title else []
+    table = "\n".join(f"| {' | '.join(map(escape, row))} |" for row in rows)
+    title = [f"**{escape(grid.title)}**"] if grid.title else []
     use_utf8(out)
-    print(*title, table, *map(text, grid.notes), sep="\n\n", end="\n\n", file=out)
+    print(*title, table, *map(escape, grid.notes), sep="\n\n", end="\n\n", file=out)
 
 
 def write_latex(grid: Grid, out: TextIO) -> None:
-    def text(words: str) -> str:
-        return latex(one_line(words)).translate(_LATEX_TEXT)
+    def escape(text: str) -> str:
+        return latex(one_line(text)).translate(_LATEX_ESCAPES)
 
-    header, *rows = (" & ".join(map(text, row)) + r" \\" for row in [grid.header, *grid.rows])
+    header, *rows = (" & ".join(map(escape, row)) + r" \\" for row in [grid.header, *grid.rows])
+    caption = escape(" ".join([f"{grid.title}.", *grid.notes]))
+    alignment = "l" * grid.label_columns + "r" * (len(grid.header) - grid.label_columns)
     use_utf8(out)
     print(
         r"\begin{table}",
         r"\centering\small",
-        rf"\caption{{{text(' '.join([grid.title + '.', *grid.notes]))}}}",
-        rf"\begin{{tabular}}{{{'l' * grid.labels}{'r' * (len(grid.header) - grid.labels)}}}",
-        *(r"\hline", header, r"\hline", *rows, r"\hline"),
+        rf"\caption{{{caption}}}",
+        rf"\begin{{tabular}}{{{alignment}}}",
+        r"\hline",
+        header,
+        r"\hline",
+        *rows,
+        r"\hline",
         r"\end{tabular}",
         r"\end{table}",
         sep="\n",
@@ -94,37 +101,38 @@ def write_json(records: pd.DataFrame, out: TextIO) -> None:
 
 
 def write_csv(frames: Iterable[pd.DataFrame], out: TextIO) -> None:
-    """A file or a pipe gets every character. A terminal gets control characters as escapes."""
+    """Write the frames as one CSV table. Control characters are escaped only on a terminal."""
     use_utf8(out)
-    shown = printable if out.isatty() else str
+    escape = printable if out.isatty() else str
     for number, frame in enumerate(frames):
         if number == 0:
-            out.write(shown(_csv_lines(pd.DataFrame([frame.columns], dtype="str"))))
-        out.write(shown(_csv_lines(frame)))
+            header = pd.DataFrame([frame.columns], dtype="str")
+            out.write(escape(_csv_lines(header)))
+        out.write(escape(_csv_lines(frame)))
 
 
 def _csv_lines(frame: pd.DataFrame) -> str:
-    text = {
-        name: _as_text(column.astype("str"))
+    text_columns = {
+        name: _escape_formulas(column.astype("str"))
         for name, column in frame.items()
         if column.dtype.kind not in "iuf"
     }
-    frame = pd.DataFrame({name: text.get(name, frame[name]) for name in frame})
-    if any(column.str.contains("\r").any() for column in text.values()):
+    frame = pd.DataFrame({name: text_columns.get(name, frame[name]) for name in frame})
+    if any(column.str.contains("\r").any() for column in text_columns.values()):
         # Minimal quoting leaves a carriage return bare, where it would begin a new row.
         return frame.to_csv(
             index=False, header=False, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC
         )
-    if any(column.str.contains('[",\n]').any() for column in text.values()):
+    if any(column.str.contains('[",\n]').any() for column in text_columns.values()):
         return frame.to_csv(index=False, header=False, lineterminator="\n")
-    # Arrow is ten times as fast, but quotes all text or none.
-    plain = pyarrow.csv.WriteOptions(include_header=False, quoting_style="none")
+    # Arrow is ten times as fast as pandas, but it can only quote all text or none.
+    unquoted = pyarrow.csv.WriteOptions(include_header=False, quoting_style="none")
     lines = io.BytesIO()
-    pyarrow.csv.write_csv(pa.Table.from_pandas(frame, preserve_index=False), lines, plain)
+    pyarrow.csv.write_csv(pa.Table.from_pandas(frame, preserve_index=False), lines, unquoted)
     return lines.getvalue().decode()
 
 
-def _as_text(words: pd.Series) -> pd.Series:
-    """An apostrophe keeps a spreadsheet from running text that looks like a formula."""
-    formula = words.str.match(_FORMULA) & ~words.str.fullmatch(f"(?:{_INERT})")
-    return words.mask(formula, "'" + words)
+def _escape_formulas(values: pd.Series) -> pd.Series:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    is_formula = values.str.match(_FORMULA_START) & ~values.str.fullmatch(f"(?:{_HARMLESS})")
+    return values.mask(is_formula, "'" + values)

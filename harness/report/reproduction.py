@@ -1,4 +1,4 @@
-"""A paper's published figures beside ours."""
+"""Comparing a paper's published figures with those of our reproduction."""
 
 import io
 from collections.abc import Iterator
@@ -11,86 +11,95 @@ import pandas as pd
 from harness.config.experiment import Experiment
 from harness.evaluation.result_rows import read_result_rows, with_members
 from harness.evaluation.results import summarise
-from harness.evaluation.verdicts import named, title_of
+from harness.evaluation.verdicts import match_title, result_title
 from harness.progress import logger
 from harness.prompts.cells import significant
 from harness.report.drawing import is_our_plot, plot_path
 from harness.report.formats import write_markdown
-from harness.report.layout import Grid, arrange, figure, shots_words
+from harness.report.layout import Grid, arrange, format_estimate, format_shots
 from harness.running.plan import Plan
 from harness.store.disk import free_path, put
 from harness.studies.bandit.experiment import BanditResults
 from harness.studies.papers import Paper
 
-_DEPARTURES = "Departures from the paper"
+_DEPARTURES = "Departures from the paper"  # Earlier summaries are recognised by this title.
 
 
 @dataclass(frozen=True)
 class Reproduction:
-    table: pd.DataFrame  # our records, with the paper's figure under `published`
-    departures: list[str]
+    """The outcome of `harness reproduce`."""
+
+    table: pd.DataFrame  # Our results, with the paper's figure in the column `published`.
+    departures: list[str]  # The ways in which this run differs from the paper's.
     grids: list[Grid]
     out: Path
     failed: int = 0
 
 
 def beside_table(paper: Paper, plan: Plan, table: pd.DataFrame) -> Reproduction:
-    records, published = table.to_dict("records"), np.full(len(table), np.nan)
-    for metric, lines in paper.part.published.items():
-        for words, figures in lines.items():
-            for record in (at for at in named(records, words) if records[at]["metric"] == metric):
-                published[record] = figures.get(str(records[record]["shots"]), np.nan)
+    """Compare the results of a run with the paper's."""
+    records = table.to_dict("records")
+    published = np.full(len(table), np.nan)
+    for metric, by_title in paper.part.published.items():
+        for title, by_shots in by_title.items():
+            for index in match_title(records, title):
+                if records[index]["metric"] == metric:
+                    published[index] = by_shots.get(str(records[index]["shots"]), np.nan)
     table = table.assign(published=published)
     departures = paper.departures(plan.experiment, len(plan.dataset.table.labels))
     grids = [
-        *_beside(paper, table),
+        *_comparison_grids(paper, table),
         *arrange(table, (), ()),
-        *_members(paper, plan),
-        _listed(paper, departures),
+        *_ensemble_grids(paper, plan),
+        _departures_grid(paper, departures),
     ]
     return Reproduction(table, departures, grids, plan.store.folder, table.attrs["failed"])
 
 
 def beside_bandit(paper: Paper, experiment: Experiment, results: BanditResults) -> Reproduction:
+    """Compare the results of a bandit experiment with the paper's."""
     published = paper.part.published
     table = results.summary.melt(["policy", "scale"], list(published), "metric")
     table["published"] = [
-        published[m][p]["all"] for m, p in zip(table["metric"], table["policy"], strict=True)
+        published[metric][policy]["all"]
+        for metric, policy in zip(table["metric"], table["policy"], strict=True)
     ]
     body = [
         [
-            own["metric"],
-            own["policy"],
-            *(significant(own[key], 4) for key in ("scale", "value", "published")),
+            record["metric"],
+            record["policy"],
+            *(significant(record[key], 4) for key in ("scale", "value", "published")),
         ]
-        for own in table.to_dict("records")
+        for record in table.to_dict("records")
     ]
-    grid = Grid(
-        paper.about.citation, ["", "policy", "scale", "ours", "paper"], body, 3, [results.basis]
-    )
+    header = ["", "policy", "scale", "ours", "paper"]
     departures = paper.departures(experiment, int(results.arms["rows"].sum()))
-    return Reproduction(table, departures, [grid, _listed(paper, departures)], results.out.parent)
+    grids = [
+        Grid(paper.about.citation, header, body, 3, [results.basis]),
+        _departures_grid(paper, departures),
+    ]
+    return Reproduction(table, departures, grids, results.out.parent)
 
 
-def save_summary(found: Reproduction, paper: Paper, folder: Path) -> None:
-    """The tables and the paper's own plots, which hold no row, prompt or weight."""
+def save_summary(reproduction: Reproduction, paper: Paper, folder: Path) -> None:
+    """Save the tables as Markdown, with the paper's plots. They hold no row, prompt or weight."""
     page = free_path(folder / "README.md", _is_summary)
-    earlier = page.read_text("utf-8", "replace") if page.exists() else ""
+    previous_text = page.read_text("utf-8", "replace") if page.exists() else ""
 
     def is_ours(path: Path) -> bool:
-        return is_our_plot(path) or f"![{path.stem}]({path.name})" in earlier
+        return is_our_plot(path) or f"![{path.stem}]({path.name})" in previous_text
 
     text = io.StringIO()
-    for grid in found.grids:
+    for grid in reproduction.grids:
         write_markdown(grid, text)
     for name in paper.part.plots:
-        plot = plot_path(found.out / "plots" / name, "png")
+        plot = plot_path(reproduction.out / "plots" / name, "png")
         if plot.exists():
             copy = free_path(folder / f"{name}.png", is_ours)
             put(copy, plot.read_bytes())
             text.write(f"![{copy.stem}]({copy.name})\n\n")
     put(page, text.getvalue().rstrip().encode() + b"\n")
-    logger.info(f"The summary is {page}.")
+    logger.info(f"The summary is saved as {page}.")
 
 
 def _is_summary(path: Path) -> bool:
@@ -98,44 +107,42 @@ def _is_summary(path: Path) -> bool:
     return content.startswith(b"**") and f"**{_DEPARTURES}**".encode() in content
 
 
-def _beside(paper: Paper, table: pd.DataFrame) -> Iterator[Grid]:
-    for metric, part in table.dropna(subset="published").groupby("metric", sort=False):
-        shots = list(dict.fromkeys(table["shots"][table["shots"].isin(part["shots"])]))
-        cells: dict[str, dict[object, tuple[str, str]]] = {}
-        for own in part.to_dict("records"):
-            cells.setdefault(title_of(own), {})[own["shots"]] = (
-                figure(own),
-                f"{own['published']:.4f}".removesuffix("0"),
-            )
-        body = [
-            [line * (not at), whose, *(found.get(k, ("", ""))[at] for k in shots)]
-            for line, found in cells.items()
-            for at, whose in enumerate(("ours", "paper"))
-        ]
-        yield Grid(
-            f"{paper.about.citation}: {metric}", ["line", "", *map(shots_words, shots)], body, 2, []
-        )
+def _comparison_grids(paper: Paper, table: pd.DataFrame) -> Iterator[Grid]:
+    """Yield a table for each metric, in which the paper's figures stand below ours."""
+    for metric, records in table.dropna(subset="published").groupby("metric", sort=False):
+        shot_counts = list(dict.fromkeys(table["shots"][table["shots"].isin(records["shots"])]))
+        ours: dict[tuple[str, object], str] = {}
+        published: dict[tuple[str, object], str] = {}
+        for record in records.to_dict("records"):
+            key = result_title(record), record["shots"]
+            ours[key] = format_estimate(record)
+            published[key] = f"{record['published']:.4f}".removesuffix("0")
+        body = []
+        for title in dict.fromkeys(title for title, _ in ours):
+            keys = [(title, shots) for shots in shot_counts]
+            body.append([title, "ours", *(ours.get(key, "") for key in keys)])
+            body.append(["", "paper", *(published.get(key, "") for key in keys)])
+        header = ["method", "", *map(format_shots, shot_counts)]
+        yield Grid(f"{paper.about.citation}: {metric}", header, body, 2, [])
 
 
-def _members(paper: Paper, plan: Plan) -> Iterator[Grid]:
-    """A paper may report a vote's figure, or the mean of its members' figures."""
-    metric, body = paper.part.metrics[0], []
-    for line in read_result_rows([plan.store.folder], plan.records):
-        if len(lines := with_members([line])) > 1:
-            vote, *members = summarise(lines, [metric])["value"]
-            each = " ".join(f"{value:.3f}" for value in members)
-            body.append([title_of(line.names), f"{vote:.3f}", f"{np.mean(members):.3f}", each])
+def _ensemble_grids(paper: Paper, plan: Plan) -> Iterator[Grid]:
+    """A paper may report either a voting ensemble's metric or the mean of its members' metrics."""
+    metric = paper.part.metrics[0]
+    body = []
+    for result in read_result_rows([plan.store.folder], plan.records):
+        ensemble_and_members = with_members([result])
+        if len(ensemble_and_members) > 1:
+            vote, *members = summarise(ensemble_and_members, [metric])["value"]
+            listed = " ".join(f"{value:.3f}" for value in members)
+            title = result_title(result.names)
+            body.append([title, f"{vote:.3f}", f"{np.mean(members):.3f}", listed])
     if body:
-        yield Grid(
-            f"Votes and their members: {metric}",
-            ["line", "vote", "members' mean", "members"],
-            body,
-            1,
-            [],
-        )
+        header = ["method", "vote", "mean of members", "members"]
+        yield Grid(f"Voting ensembles and their members: {metric}", header, body, 1, [])
 
 
-def _listed(paper: Paper, departures: list[str]) -> Grid:
-    others = [name for name in paper.about.parts if name != paper.part_name]
-    notes = [f"The paper also has --part {name}." for name in others]
+def _departures_grid(paper: Paper, departures: list[str]) -> Grid:
+    other_parts = [name for name in paper.about.parts if name != paper.part_name]
+    notes = [f"The paper also has --part {name}." for name in other_parts]
     return Grid(_DEPARTURES, ["what differs"], [[text] for text in departures], 1, notes)

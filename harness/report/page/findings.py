@@ -1,128 +1,143 @@
-"""The report's opening sentences. Each rests on paired comparisons of one task's ROC-AUCs."""
+"""The report's opening sentences, which rest on paired tests of one task's ROC-AUCs."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import pandas as pd
 
-from harness.evaluation.measured import Measured
-from harness.evaluation.result_rows import shown
-from harness.evaluation.verdicts import beside, title_of
+from harness.evaluation.measured import Measurement
+from harness.evaluation.result_rows import field_text
+from harness.evaluation.verdicts import compare_with_reference, result_title
 from harness.report.layout import shots_order
 
-_MOST_NAMED = 2
+_MAX_NAMED = 2  # Beyond this many methods, a sentence gives their number instead of their names.
 _METRIC = "roc_auc"
+_FAMILY_OUTCOMES = {  # By the family that wins.
+    "llm": "the best prompted LLM is significantly better than every tree model",
+    "trees": "the best tree model is significantly better than every prompted LLM",
+    None: "there is no clear winner between tree models and prompted LLMs: the leader is not"
+    " significantly better than every model of the other kind",
+}
 
 
-def findings(records: pd.DataFrame, lines: list[Measured]) -> list[str]:
-    areas = records[(records["status"] == "ok") & (records["metric"] == _METRIC)]
-    leaks = lines[0].line.test.record.leaks
-    compared = [one for one in lines if _family(one) in ("trees", "llm")]
-    compared = [one for one in compared if one.estimate(_METRIC).status == "ok"]
+def findings(records: pd.DataFrame, measurements: list[Measurement]) -> list[str]:
+    """Return the sentences that summarise the results of one task."""
+    auc_records = records[(records["status"] == "ok") & (records["metric"] == _METRIC)]
+    leaks = measurements[0].result.test.record.leaks
+    trees_and_llms = [
+        measurement
+        for measurement in measurements
+        if _family(measurement) in ("trees", "llm") and measurement.estimate(_METRIC).status == "ok"
+    ]
+    llms = [measurement for measurement in trees_and_llms if _family(measurement) == "llm"]
     return [
-        *(f"Take these figures with care. There is a {leak}." for leak in leaks),
-        *_leaders(areas),
-        *_trees_and_llm(compared),
-        *_templates([one for one in compared if _family(one) == "llm"]),
+        *(f"These results may be too optimistic. There is a {leak}." for leak in leaks),
+        *_leader_sentences(auc_records),
+        *_family_sentences(trees_and_llms),
+        *_template_sentences(llms),
     ]
 
 
-def _leaders(areas: pd.DataFrame) -> Iterator[str]:
-    """From the verdicts that the table shows."""
-    for shots in sorted(areas["shots"].unique(), key=shots_order):
-        column = areas[areas["shots"] == shots].to_dict("records")
-        first, *others = sorted(column, key=lambda one: (one["verdict"] != "best", -one["value"]))
-        close = [title_of(one) for one in others if one["verdict"] != "behind"]
+def _leader_sentences(auc_records: pd.DataFrame) -> Iterator[str]:
+    """Yield a sentence for each shot count, from the same verdicts that the table shows."""
+    for shots in sorted(auc_records["shots"].unique(), key=shots_order):
+        records = auc_records[auc_records["shots"] == shots].to_dict("records")
+        records.sort(key=lambda record: (record["verdict"] != "best", -record["value"]))
+        leader, *others = records
+        tied = [result_title(record) for record in others if record["verdict"] != "behind"]
         verb = "ranks first with" if others else "has"
-        text = f"With {_labels([shots])}, {title_of(first)} {verb} a ROC-AUC of"
-        text += f" {first['value']:.3f}"
-        if first["low"] <= 0.5:
+        text = f"With {_labelled_rows([shots])}, {result_title(leader)} {verb} a ROC-AUC of"
+        text += f" {leader['value']:.3f}"
+        if leader["low"] <= 0.5:
             text += ", which is not significantly above chance"
-        if len(close) == len(others) > 1:
+        if len(tied) == len(others) > 1:
             text += "; no other method is significantly worse"
-        elif len(close) > _MOST_NAMED:
-            text += f"; its lead over {len(close)} of the {len(others)} others is not significant"
-        elif close:
-            text += f"; its lead over {_listed(close)} is not significant"
+        elif len(tied) > _MAX_NAMED:
+            text += f"; {len(tied)} of the {len(others)} other methods are not significantly worse"
+        elif tied:
+            text += f"; its lead over {_join_with_and(tied)} is not statistically significant"
         elif others:
             text += "; every other method is significantly worse"
         yield f"{text}."
 
 
-def _trees_and_llm(lines: list[Measured]) -> Iterator[str]:
-    for winner, shots in _winners(lines, _family).items():
-        yield {
-            "llm": f"With {_labels(shots)}, the prompted LLM is significantly better than every"
-            " tree model.",
-            "trees": f"With {_labels(shots)}, the best tree model is significantly better than the"
-            " prompted LLM.",
-            None: f"With {_labels(shots)}, the difference between the tree models and the prompted"
-            " LLM is not significant.",
-        }[winner]
+def _family_sentences(measurements: list[Measurement]) -> Iterator[str]:
+    for winner, shot_counts in _winners(measurements, _family).items():
+        yield f"With {_labelled_rows(shot_counts)}, {_FAMILY_OUTCOMES[winner]}."
 
 
-def _templates(lines: list[Measured]) -> Iterator[str]:
-    """Templates are compared only under one model and the same settings."""
-    setups: dict[str, list[Measured]] = {}
-    for one in lines:
-        setup = " ".join(shown(one.line.names[key]) for key in ("model", "variant")).strip()
-        setups.setdefault(setup, []).append(one)
-    for setup, group in setups.items():
-        subject = f"The best template for {setup}" if len(setups) > 1 else "The best template"
+def _template_sentences(measurements: list[Measurement]) -> Iterator[str]:
+    """Templates are compared only between results with the same model and settings."""
+    by_setup: dict[str, list[Measurement]] = {}
+    for measurement in measurements:
+        names = measurement.result.names
+        setup = f"{field_text(names['model'])} {field_text(names['variant'])}".strip()
+        by_setup.setdefault(setup, []).append(measurement)
+    for setup, group in by_setup.items():
+        subject = f"The best template for {setup}" if len(by_setup) > 1 else "The best template"
         winners = _winners(group, _template)
-        for winner, shots in winners.items():
+        for winner, shot_counts in winners.items():
             if winner is None:
                 outcome = "undecided: none is significantly better than all the others"
             else:
-                outcome = f"{winner}: every other is significantly worse"
-            yield f"{subject} with {_labels(shots)} is {outcome}."
+                outcome = f"{winner}: every other template is significantly worse"
+            yield f"{subject} with {_labelled_rows(shot_counts)} is {outcome}."
         if winners:
-            most = max((count for shots in winners.values() for count in shots), key=shots_order)
-            yield _prompt_lengths(_with_shots(group, most), most)
+            compared = [shots for shot_counts in winners.values() for shots in shot_counts]
+            yield _prompt_length_sentence(group, max(compared, key=shots_order))
 
 
-def _prompt_lengths(column: list[Measured], shots: Any) -> str:
-    lengths = [
-        f"{one.estimate('tokens_per_row').value:,.0f} tokens in {_template(one)}" for one in column
-    ]
-    return f"With {_labels([shots])}, the mean prompt has {_listed(lengths)}."
+def _prompt_length_sentence(measurements: list[Measurement], shots: Any) -> str:
+    lengths = []
+    for measurement in _with_shots(measurements, shots):
+        tokens = measurement.estimate("tokens_per_row").value
+        lengths.append(f"{tokens:,.0f} tokens for {_template(measurement)}")
+    return f"With {_labelled_rows([shots])}, the mean prompt length is {_join_with_and(lengths)}."
 
 
-def _winners(lines: list[Measured], side: Callable[[Measured], str]) -> dict[str | None, list[Any]]:
-    """The shot counts at which each side wins; under None, those with no significant winner.
+def _winners(
+    measurements: list[Measurement], group_of: Callable[[Measurement], str]
+) -> dict[str | None, list[Any]]:
+    """Return the shot counts at which each group wins. Those without a winner are under None.
 
-    A side wins if its leading line is significantly better than every line of the other sides.
+    A group wins if its best result is significantly better than every result of the other groups.
     """
     winners: dict[str | None, list[Any]] = {}
-    for shots in sorted({one.line.names["shots"] for one in lines}, key=shots_order):
-        column = _with_shots(lines, shots)
-        if len(set(map(side, column))) < 2:
+    shot_counts = {measurement.result.names["shots"] for measurement in measurements}
+    for shots in sorted(shot_counts, key=shots_order):
+        rivals = _with_shots(measurements, shots)
+        if len(set(map(group_of, rivals))) < 2:
             continue
-        leader = max(column, key=lambda one: one.estimate(_METRIC).value or 0)
-        # Its own side is compared too, since the correction must count all that it was picked from.
-        others = [one for one in column if one is not leader]
-        judged = zip(others, beside(others, leader, _METRIC), strict=True)
-        wins = all(verdict == "behind" for one, (_, verdict) in judged if side(one) != side(leader))
-        winners.setdefault(side(leader) if wins else None, []).append(shots)
+        leader = max(rivals, key=lambda rival: rival.estimate(_METRIC).value or 0)
+        # The leader's group is tested too, because the correction must count every candidate.
+        others = [rival for rival in rivals if rival is not leader]
+        comparisons = compare_with_reference(others, leader, _METRIC)
+        wins = all(
+            comparison.verdict == "behind"
+            for other, comparison in zip(others, comparisons, strict=True)
+            if group_of(other) != group_of(leader)
+        )
+        winners.setdefault(group_of(leader) if wins else None, []).append(shots)
     return winners
 
 
-def _with_shots(lines: list[Measured], shots: Any) -> list[Measured]:
-    return [one for one in lines if one.line.names["shots"] == shots]
+def _with_shots(measurements: list[Measurement], shots: Any) -> list[Measurement]:
+    return [each for each in measurements if each.result.names["shots"] == shots]
 
 
-def _family(measured: Measured) -> str:
-    return measured.line.method.family
+def _family(measurement: Measurement) -> str:
+    return measurement.result.method.family
 
 
-def _template(measured: Measured) -> str:
-    return shown(measured.line.names["template"])
+def _template(measurement: Measurement) -> str:
+    return field_text(measurement.result.names["template"])
 
 
-def _labels(shots: Sequence[Any]) -> str:
-    counts = [str(count) for count in shots]
-    return "no labels" if counts == ["0"] else f"{_listed(counts)} labels"
+def _labelled_rows(shot_counts: Sequence[Any]) -> str:
+    counts = [str(shots) for shots in shot_counts]
+    return "no labelled rows" if counts == ["0"] else f"{_join_with_and(counts)} labelled rows"
 
 
-def _listed(words: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
+def _join_with_and(items: list[str]) -> str:
+    *rest, last = items
+    return f"{', '.join(rest)} and {last}" if rest else last

@@ -1,277 +1,295 @@
-"""The plots of one task. Each gives nothing where it has nothing to show."""
+"""The plots of one task. A plot is left out if it has nothing to show."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from harness.data.history import Floats
 from harness.evaluation.confusion import Confusion
-from harness.evaluation.measured import Measured
-from harness.evaluation.operating import EDGES
-from harness.evaluation.result_rows import shown
+from harness.evaluation.measured import Measurement
+from harness.evaluation.operating import PROBABILITY_BIN_EDGES, PROBABILITY_BINS
+from harness.evaluation.result_rows import field_text
 from harness.evaluation.sample import Sample, ratio
-from harness.evaluation.verdicts import title_of
+from harness.evaluation.verdicts import result_title
 from harness.methods.decisions import threshold
 from harness.methods.registry import StoredMethod
-from harness.report.drawing import Palette, canvas, label, logarithmic
-from harness.report.layout import shots_order, shots_words
+from harness.report.drawing import Palette, legend_label, new_figure, use_log_scale
+from harness.report.layout import format_shots, shots_order
 
-MOST_LINES = 12
-_SERIES = ["method", "template", "model", "variant"]
-_FEWEST_IN_A_BIN = 10
+MAX_CURVES = 12
+_SERIES_FIELDS = ["method", "template", "model", "variant"]  # A series spans all shot counts.
+_MIN_ROWS_PER_BIN = 10
 
-Plot = tuple[str, str, Any]  # its file's name, a caption, and the figure
+Curve = tuple[Any, Any]  # The x and y values.
+
+
+class Plot(NamedTuple):
+    name: str  # The file's name, without a suffix.
+    caption: str
+    figure: Any
 
 
 @dataclass
 class Plots:
     records: pd.DataFrame
-    lines: list[Measured]
+    measurements: list[Measurement]
     palette: Palette
 
     @cached_property
-    def leading(self) -> list[Measured]:
-        """Each method at its most labels; of many methods, those with the highest ROC-AUC."""
-        finished = [own for own in self.lines if own.finished]
-        by_shots = sorted(finished, key=lambda own: shots_order(own.line.names["shots"]))
-        last = {_series(own.line.names): own for own in by_shots}
-        best = sorted(last.values(), key=lambda own: -self._record(own, "roc_auc")["value"])
-        kept = {id(own) for own in best[:MOST_LINES]}
-        return [own for own in finished if id(own) in kept]
+    def leading(self) -> list[Measurement]:
+        """Each series at its largest shot count, or the `MAX_CURVES` with the highest ROC-AUC."""
+        finished = [each for each in self.measurements if each.result.finished]
+        by_shots = sorted(finished, key=lambda each: shots_order(each.result.names["shots"]))
+        largest = {_series(each.result.names): each for each in by_shots}
+        ranked = sorted(largest.values(), key=lambda each: -self._record(each, "roc_auc")["value"])
+        kept = {id(each) for each in ranked[:MAX_CURVES]}
+        return [each for each in finished if id(each) in kept]
 
     def all(self) -> Iterator[Plot]:
-        for own in sorted(self.lines, key=lambda own: len(own.line.names["variant"])):
-            self._style(own.line.names)  # so that a method's defaults get its plain line
+        # Styles are assigned on first use, and a method's default settings should get a solid line.
+        all_names = [measurement.result.names for measurement in self.measurements]
+        for names in sorted(all_names, key=lambda names: len(names["variant"])):
+            self._style(names)
         for metric in ("roc_auc", "average_precision"):
             yield from self._by_shots(metric)
         for metric in ("f1", "accuracy", "roc_auc"):
             yield from self._by_method(metric)
-        for draw in (
-            self._roc,
-            self._precision_recall,
-            self._calibration,
-            self._reward,
-            self._cost,
-            self._training,
-        ):
-            yield from draw()
+        yield from self._roc()
+        yield from self._precision_recall()
+        yield from self._calibration()
+        yield from self._reward()
+        yield from self._cost()
+        yield from self._training("training", "reward")
+        yield from self._training("loss", "loss")
 
     def _by_shots(self, metric: str) -> Iterator[Plot]:
-        figures = self._figures(metric)
-        counts = sorted(figures["shots"].unique(), key=shots_order)
+        records = self._records_with_value(metric)
+        shot_counts = sorted(records["shots"].unique(), key=shots_order)
         statuses = self.records["status"][self.records["metric"] == metric]
-        if len(counts) < 2 or (statuses == "bound").any():  # only the weaker lines would show
+        # It is the stronger results that get only bounds, so a plot of the rest would mislead.
+        if len(shot_counts) < 2 or (statuses == "bound").any():
             return
-        axes, kept = canvas().subplots(), {_series(own.line.names) for own in self.leading}
-        for series, own in figures.groupby(figures.apply(_series, axis=1), sort=False):
-            if series in kept:
-                own = own.assign(x=own["shots"].map(counts.index)).sort_values("x")
-                style = self._style(own.iloc[0])
-                axes.plot(own["x"], own["value"], label=self._name(own.iloc[0]), ms=4, **style)
-                axes.fill_between(
-                    own["x"], own["low"], own["high"], color=style["color"], alpha=0.08, lw=0
-                )
-        axes.set_xticks(range(len(counts)), map(str, counts))
+        axes = new_figure().subplots()
+        for series in self._leading_series(records):
+            points = series.assign(x=series["shots"].map(shot_counts.index)).sort_values("x")
+            names = points.iloc[0]
+            style = self._style(names)
+            axes.plot(points["x"], points["value"], label=self._label(names), ms=4, **style)
+            axes.fill_between(
+                points["x"], points["low"], points["high"], color=style["color"], alpha=0.08, lw=0
+            )
+        axes.set_xticks(range(len(shot_counts)), map(str, shot_counts))
         axes.set(xlabel="labelled rows", ylabel=metric)
-        yield (
-            f"{metric}-by-shots",
-            f"{metric} against the number of labels, with 95% bands.",
-            axes.figure,
-        )
+        caption = f"{metric} by the number of labelled rows. Bands are 95% confidence intervals."
+        yield Plot(f"{metric}-by-shots", caption, axes.figure)
 
     def _by_method(self, metric: str) -> Iterator[Plot]:
-        figures = self._figures(metric)
-        is_baseline = (
-            figures["method"].map(lambda name: StoredMethod(name).is_baseline).astype(bool)
-        )
-        figures = figures[(figures["shots"] == "all") & ~is_baseline]
-        if len(figures) < 2 or (
-            metric == "accuracy" and not 0.3 < self.lines[0].line.test.rate < 0.7
-        ):
+        table = self._records_with_value(metric)
+        is_baseline = table["method"].map(lambda name: StoredMethod(name).is_baseline).astype(bool)
+        table = table[(table["shots"] == "all") & ~is_baseline]
+        is_balanced = 0.3 < self.measurements[0].result.test.fraud_rate < 0.7
+        if len(table) < 2 or (metric == "accuracy" and not is_balanced):
             return
-        records = figures.sort_values("value").to_dict("records")
-        axes = canvas(8, 1.2 + 0.22 * len(records)).subplots()
-        for at, own in enumerate(records):
-            reach = np.array([[own["value"] - own["low"]], [own["high"] - own["value"]]]).clip(0)
-            axes.errorbar(own["value"], at, xerr=reach, **self._style(own) | {"linestyle": ""})
-        axes.set_yticks(range(len(records)), [self._name(own, 80) for own in records], fontsize=8)
+        records = table.sort_values("value").to_dict("records")
+        axes = new_figure(8, 1.2 + 0.22 * len(records)).subplots()
+        for position, record in enumerate(records):
+            value = record["value"]
+            margins = np.array([[value - record["low"]], [record["high"] - value]]).clip(0)
+            axes.errorbar(value, position, xerr=margins, **self._style(record) | {"linestyle": ""})
+        labels = [self._label(record, 80) for record in records]
+        axes.set_yticks(range(len(records)), labels, fontsize=8)
         axes.set(xlabel=metric, ylim=(-0.7, len(records) - 0.3))
-        yield f"{metric}-by-method", f"{metric} with all labels, and its 95% interval.", axes.figure
+        caption = f"{metric} with all labelled rows. Bars are 95% confidence intervals."
+        yield Plot(f"{metric}-by-method", caption, axes.figure)
 
     def _roc(self) -> Iterator[Plot]:
-        def curve(own: Measured) -> Any:
-            rates = np.geomspace(min(0.1, 1 / own.sizes[0]), 1, 150)
-            return rates, np.mean([np.interp(rates, *seed) for seed in _corners(own.sample)], 0)
-
-        for axes in self._curves(self.leading, curve, "false-positive rate", "recall"):
-            logarithmic(axes.xaxis)
-            yield "roc", "ROC curves, as means over seeds.", axes.figure
+        if axes := self._draw_curves(self.leading, _roc_curve):
+            axes.set(xlabel="false positive rate", ylabel="recall")
+            use_log_scale(axes.xaxis)
+            yield Plot("roc", "ROC curves, averaged over seeds.", axes.figure)
 
     def _precision_recall(self) -> Iterator[Plot]:
-        def curve(own: Measured) -> Any:
-            recalls, found = np.linspace(0, 1, 101)[1:], []
-            for false_rates, reached in _corners(own.sample):
-                at = reached.searchsorted(recalls - 1e-9)
-                found.append(own.sample.precision(reached[at], false_rates[at]))
-            return recalls, np.mean(found, 0)
-
-        for axes in self._curves(
-            self._supported("average_precision"), curve, "recall", "precision"
-        ):
-            yield "precision-recall", "Precision against recall, as means over seeds.", axes.figure
+        measurements = self._leading_with_value("average_precision")
+        if axes := self._draw_curves(measurements, _precision_recall_curve):
+            axes.set(xlabel="recall", ylabel="precision")
+            caption = "Precision-recall curves, averaged over seeds."
+            yield Plot("precision-recall", caption, axes.figure)
 
     def _calibration(self) -> Iterator[Plot]:
-        def curve(own: Measured) -> Any:
-            sample, sums = own.sample, list[Any]()
-            for chances, weight in zip(
-                sample.probabilities or (), (1 - sample.rate, sample.rate), strict=True
-            ):
-                bins, share = EDGES.searchsorted(chances.ravel()), weight / chances.size
-                rows, total = (
-                    np.bincount(bins, w, len(EDGES) + 1) for w in (None, chances.ravel())
-                )
-                sums.append((rows / len(chances), rows * share, total * share))
-            rows, weights, said = np.sum(sums, 0)
-            kept = (rows >= _FEWEST_IN_A_BIN) & (sums[1][0] > 0)
-            return ratio(said, weights)[kept], ratio(sums[1][1], weights)[kept]
-
-        lines = self._supported("calibration_error")
-        for axes in self._curves(
-            lines, curve, "probability given", "share that is fraud", marked=True
-        ):
-            logarithmic(axes.xaxis)
-            logarithmic(axes.yaxis)
-            least = max(1e-5, min(axes.get_xlim()[0], axes.get_ylim()[0]))
-            axes.plot([least, 1], [least, 1], color="0.6", lw=1)
-            axes.set(xlim=(least, 1.1), ylim=(least, 1.1))
-            yield (
-                "calibration",
-                "Calibration. On the grey line, probabilities are right.",
-                axes.figure,
-            )
+        measurements = self._leading_with_value("calibration_error")
+        if axes := self._draw_curves(measurements, _calibration_curve, mark_every_point=True):
+            axes.set(xlabel="predicted probability", ylabel="observed fraud rate")
+            use_log_scale(axes.xaxis)
+            use_log_scale(axes.yaxis)
+            lowest = max(1e-5, min(axes.get_xlim()[0], axes.get_ylim()[0]))
+            axes.plot([lowest, 1], [lowest, 1], color="0.6", lw=1)
+            axes.set(xlim=(lowest, 1.1), ylim=(lowest, 1.1))
+            caption = "Calibration curves. A perfectly calibrated model follows the grey line."
+            yield Plot("calibration", caption, axes.figure)
 
     def _reward(self) -> Iterator[Plot]:
-        cuts, rewards = np.geomspace(1e-3, 0.99, 80), self.lines[0].line.test.record.rewards
-
-        def curve(own: Measured) -> Any:
-            above = [
-                1 - np.sort(p, None).searchsorted(cuts, "right") / p.size
-                for p in own.sample.probabilities or ()
-            ]
-            return cuts, Confusion.at(own.sample.rate, above[1], above[0]).reward(rewards)
-
-        lines = [own for own in self.leading if own.sample.probabilities]
-        for axes in self._curves(
-            lines, curve, "flag above this probability", "reward for each row"
-        ):
-            logarithmic(axes.xaxis)
-            axes.axvline(threshold(rewards), color="0.6", lw=1)
-            yield (
-                "reward",
-                "Reward against the threshold. The grey line is the one in use.",
-                axes.figure,
-            )
+        measurements = [each for each in self.leading if each.sample.probabilities]
+        if axes := self._draw_curves(measurements, _reward_curve):
+            axes.set(xlabel="probability threshold for flagging", ylabel="mean reward per row")
+            use_log_scale(axes.xaxis)
+            axes.axvline(threshold(measurements[0].result.test.record.rewards), color="0.6", lw=1)
+            caption = "Reward by decision threshold. The grey line marks the threshold in use."
+            yield Plot("reward", caption, axes.figure)
 
     def _cost(self) -> Iterator[Plot]:
-        areas, seconds = (self._figures(metric) for metric in ("roc_auc", "seconds_per_row"))
-        if len(areas) < 2:
+        records = self._records_with_value("roc_auc")
+        if len(records) < 2:
             return
-        areas = areas.assign(seconds=seconds["value"].to_numpy().clip(1e-7))
-        axes, kept = canvas().subplots(), {_series(own.line.names) for own in self.leading}
-        for series, own in areas.groupby(areas.apply(_series, axis=1), sort=False):
-            if series in kept:
-                own = own.sort_values("shots", key=lambda shots: shots.map(shots_order))
-                style = self._style(own.iloc[0]) | {"lw": 0.7, "ms": 4}
-                axes.plot(
-                    1000 * own["seconds"], own["value"], label=self._name(own.iloc[0]), **style
-                )
-        logarithmic(axes.xaxis)
-        axes.set(xlabel="milliseconds for each test row, fitting included", ylabel="roc_auc")
-        yield "cost", "Quality against cost. A line joins a method's shot counts.", axes.figure
+        seconds = self._records_with_value("seconds_per_row")["value"].to_numpy().clip(1e-7)
+        axes = new_figure().subplots()
+        for series in self._leading_series(records.assign(seconds=seconds)):
+            points = series.sort_values("shots", key=lambda shots: shots.map(shots_order))
+            names = points.iloc[0]
+            style = self._style(names) | {"lw": 0.7, "ms": 4}
+            axes.plot(1000 * points["seconds"], points["value"], label=self._label(names), **style)
+        use_log_scale(axes.xaxis)
+        axes.set(xlabel="milliseconds per test row, including training", ylabel="roc_auc")
+        caption = "ROC-AUC against compute time. A line joins one method's shot counts."
+        yield Plot("cost", caption, axes.figure)
 
-    def _training(self) -> Iterator[Plot]:
-        for name, measures in (
-            ("training", ("validation_reward", "reward")),
-            ("loss", ("validation_loss", "loss")),
-        ):
+    def _training(self, name: str, quantity: str) -> Iterator[Plot]:
+        measurements = [
+            measurement
+            for measurement in self.leading
+            if f"validation_{quantity}" in measurement.result.first_finished.fit.curves
+        ]
+        if axes := self._draw_curves(measurements, partial(_training_curve, quantity)):
+            axes.set(xlabel="step", ylabel=quantity)
+            caption = (
+                f"The first seed's {quantity} during training, on the validation set if it has one."
+            )
+            yield Plot(name, caption, axes.figure)
 
-            def curve(own: Measured, measures: tuple[str, ...] = measures) -> Any:
-                curves = _curves_of(own)
-                return curves["step"], next(curves[m] for m in measures if None not in curves[m])
-
-            lines = [own for own in self.leading if measures[0] in _curves_of(own)]
-            for axes in self._curves(lines, curve, "step", measures[1]):
-                caption = (
-                    f"The first seed's {measures[1]} in training, on validation rows if it has any."
-                )
-                yield name, caption, axes.figure
-
-    def _curves(
+    def _draw_curves(
         self,
-        lines: list[Measured],
-        curve: Callable[[Measured], Any],
-        x: str,
-        y: str,
+        measurements: list[Measurement],
+        curve: Callable[[Measurement], Curve],
         *,
-        marked: bool = False,
-    ) -> Iterator[Any]:
-        if lines := [own for own in lines if not own.line.method.is_baseline]:
-            axes = canvas().subplots()
-            for own in lines:
-                names = own.line.names
-                style = self._style(names) | {"ms": 4, "markevery": 1 if marked else 0.2}
-                axes.plot(*curve(own), label=self._name(names, shots=True), **style)
-            axes.set(xlabel=x, ylabel=y)
-            yield axes
+        mark_every_point: bool = False,
+    ) -> Any:
+        """Return axes with a curve for each result except the baselines, or None without any."""
+        measurements = [each for each in measurements if not each.result.method.is_baseline]
+        if not measurements:
+            return None
+        axes = new_figure().subplots()
+        for measurement in measurements:
+            names = measurement.result.names
+            style = self._style(names) | {"ms": 4, "markevery": 1 if mark_every_point else 0.2}
+            axes.plot(*curve(measurement), label=self._label(names, with_shots=True), **style)
+        return axes
 
-    def _supported(self, metric: str) -> list[Measured]:
-        return [own for own in self.leading if self._record(own, metric)["status"] == "ok"]
+    def _leading_series(self, records: pd.DataFrame) -> Iterator[pd.DataFrame]:
+        leading = {_series(measurement.result.names) for measurement in self.leading}
+        for series, group in records.groupby(records.apply(_series, axis=1), sort=False):
+            if series in leading:
+                yield group
 
-    def _figures(self, metric: str) -> pd.DataFrame:
+    def _leading_with_value(self, metric: str) -> list[Measurement]:
+        return [each for each in self.leading if self._record(each, metric)["status"] == "ok"]
+
+    def _records_with_value(self, metric: str) -> pd.DataFrame:
         return self.records[(self.records["metric"] == metric) & (self.records["status"] == "ok")]
 
-    def _record(self, own: Measured, metric: str) -> Any:
-        return self._by_line[_series(own.line.names), own.line.names["shots"], metric]
+    def _record(self, measurement: Measurement, metric: str) -> Any:
+        names = measurement.result.names
+        return self._record_index[_series(names), names["shots"], metric]
 
     @cached_property
-    def _by_line(self) -> dict[Any, Any]:
-        return {(_series(r), r["shots"], r["metric"]): r for r in self.records.to_dict("records")}
+    def _record_index(self) -> dict[Any, Any]:
+        return {
+            (_series(record), record["shots"], record["metric"]): record
+            for record in self.records.to_dict("records")
+        }
 
     @cached_property
-    def _several_models(self) -> bool:
+    def _has_several_models(self) -> bool:
         return bool(self.records.groupby("method")["model"].nunique().max() > 1)
 
     def _style(self, names: Any) -> dict[str, Any]:
-        return self.palette(names["method"], " ".join(filter(None, _series(names)[1:])))
+        method, *settings = _series(names)
+        return self.palette(method, " ".join(filter(None, settings)))
 
-    def _name(self, names: Any, width: int = 38, *, shots: bool = False) -> str:
-        model = f" {shown(names['model'])}".rstrip() * self._several_models
-        count = f", {shots_words(names['shots'])}" * (shots and names["shots"] != "all")
-        return label(f"{title_of(names)}{model}{count}", width)
+    def _label(self, names: Any, width: int = 38, *, with_shots: bool = False) -> str:
+        text = result_title(names)
+        if self._has_several_models:
+            text += f" {field_text(names['model'])}".rstrip()
+        if with_shots and names["shots"] != "all":
+            text += f", {format_shots(names['shots'])}"
+        return legend_label(text, width)
 
 
 def _series(names: Any) -> tuple[str, ...]:
-    return tuple(shown(names[key]) for key in _SERIES)
+    return tuple(field_text(names[key]) for key in _SERIES_FIELDS)
 
 
-def _curves_of(own: Measured) -> dict[str, Any]:
-    return next(iter(own.finished.values())).fit.curves
+def _roc_curve(measurement: Measurement) -> Curve:
+    fpr_grid = np.geomspace(min(0.1, 1 / measurement.sizes[0]), 1, 150)
+    recalls = [np.interp(fpr_grid, *corners) for corners in _roc_corners(measurement.sample)]
+    return fpr_grid, np.mean(recalls, 0)
 
 
-def _corners(sample: Sample) -> Iterator[tuple[Any, Any]]:
-    """Each seed's false-positive rates and recalls, just above and at each fraud's score."""
-    for classes in zip(*sample.ordered, strict=True):
-        cuts = np.unique(classes[1])[::-1]
-        false_rates, recalls = (
-            np.append(
-                1
-                - np.column_stack([own.searchsorted(cuts, "right"), own.searchsorted(cuts)])
-                / len(own),
-                1,
-            )
-            for own in classes
-        )
-        yield false_rates, recalls
+def _precision_recall_curve(measurement: Measurement) -> Curve:
+    recall_grid = np.linspace(0, 1, 101)[1:]
+    precisions = []
+    for fprs, recalls in _roc_corners(measurement.sample):
+        indices = recalls.searchsorted(recall_grid - 1e-9)
+        precisions.append(measurement.sample.precision(recalls[indices], fprs[indices]))
+    return recall_grid, np.mean(precisions, 0)
+
+
+def _calibration_curve(measurement: Measurement) -> Curve:
+    """Return the mean probability and the fraud rate of each bin that has enough rows."""
+    sample = measurement.sample
+    class_weights = 1 - sample.fraud_rate, sample.fraud_rate
+    class_sums: list[Any] = []  # By class and bin: rows per seed, weight, weighted probability.
+    for probabilities, class_weight in zip(sample.probabilities or (), class_weights, strict=True):
+        bins = PROBABILITY_BIN_EDGES.searchsorted(probabilities.ravel())
+        counts = np.bincount(bins, minlength=PROBABILITY_BINS)
+        totals = np.bincount(bins, probabilities.ravel(), PROBABILITY_BINS)
+        row_weight = class_weight / probabilities.size
+        class_sums.append((counts / len(probabilities), counts * row_weight, totals * row_weight))
+    rows, weights, weighted_probabilities = np.sum(class_sums, 0)
+    fraud_rows, fraud_weights, _ = class_sums[1]
+    kept = (rows >= _MIN_ROWS_PER_BIN) & (fraud_rows > 0)
+    return ratio(weighted_probabilities, weights)[kept], ratio(fraud_weights, weights)[kept]
+
+
+def _reward_curve(measurement: Measurement) -> Curve:
+    sample = measurement.sample
+    thresholds = np.geomspace(1e-3, 0.99, 80)
+    fpr, recall = (
+        1 - np.sort(probabilities, None).searchsorted(thresholds, "right") / probabilities.size
+        for probabilities in sample.probabilities or ()
+    )
+    confusion = Confusion.from_rates(sample.fraud_rate, recall, fpr)
+    return thresholds, confusion.reward(measurement.result.test.record.rewards)
+
+
+def _training_curve(quantity: str, measurement: Measurement) -> Curve:
+    """Return the curve on the validation set if it is complete, and else on the training rows."""
+    curves = measurement.result.first_finished.fit.curves
+    names = f"validation_{quantity}", quantity
+    return curves["step"], next(curves[name] for name in names if None not in curves[name])
+
+
+def _roc_corners(sample: Sample) -> Iterator[tuple[Floats, Floats]]:
+    """Yield each seed's false positive rates and recalls, just above and at each fraud's score."""
+    for legitimate, fraud in zip(*sample.sorted_scores, strict=True):
+        thresholds = np.unique(fraud)[::-1]
+        yield _flagged_shares(legitimate, thresholds), _flagged_shares(fraud, thresholds)
+
+
+def _flagged_shares(sorted_scores: Floats, thresholds: Floats) -> Floats:
+    passed = np.column_stack(
+        [sorted_scores.searchsorted(thresholds, "right"), sorted_scores.searchsorted(thresholds)]
+    )
+    return np.append(1 - passed / len(sorted_scores), 1)

@@ -1,4 +1,4 @@
-"""What the page masks beyond what prompts do. It changes no prompt that a model gets."""
+"""Masking personal data in the report, beyond what prompts mask. No model input changes."""
 
 import re
 from collections.abc import Iterator
@@ -15,15 +15,15 @@ from harness.running.dataset import Dataset
 from harness.running.tasks import is_data_file
 from harness.store.folder import Store
 
-_WORD = "[personal]"
-_SHORTEST_REPEAT = 3  # characters of a personal value that is looked for in the row's other text
+_PLACEHOLDER = "[personal]"
+_MIN_REPEAT_LENGTH = 3  # Shorter personal values are not searched for in a row's other text.
 
 
 def declared_columns(store: Store) -> set[str]:
-    """Those that any run of the folder called personal. Fails if that can no longer be known."""
+    """Return the columns that any run declared personal, or raise if that is no longer known."""
     index = store.index()
     records: list[dict[str, Any]] = [{"personal": store.personal()}]
-    # A language model's cell keeps them, even if its task file has changed since.
+    # A language model's cell records them, even if its task file has changed since.
     fits = (store.fit(path.parent.name) for path in store.folder.glob("cells/*/cell.json"))
     records += [fit.made_from for fit in fits if fit]
     for run in index.runs:
@@ -39,14 +39,16 @@ def _personal_in_task(name: str) -> dict[str, Any]:
         return {"personal": load_task(name).personal}
     except HarnessError:
         raise HarnessError(
-            f"The task {name} cannot be read, so its personal columns are not known. Put it back"
-            " as it was in the run."
+            f"The task {name} cannot be read, so its personal columns are not known. Restore its"
+            " task file as it was in the run."
         ) from None
 
 
 def _personal_in(record: Any) -> Iterator[str]:
+    """Yield the columns that are listed under a key "personal", at any depth."""
     if isinstance(record, dict):
-        if isinstance(columns := record.get("personal"), list):
+        columns = record.get("personal")
+        if isinstance(columns, list):
             yield from map(str, columns)
         record = list(record.values())
     if isinstance(record, list):
@@ -55,40 +57,49 @@ def _personal_in(record: Any) -> Iterator[str]:
 
 
 class Redaction:
-    """Masks one table's rows for the page, and remembers in which columns."""
+    """Masks one table's rows for the report, and records which columns it masked.
+
+    `fully_masked` maps each column whose whole value is hidden to the kind of data that it holds.
+    `partly_masked` has the columns in which only parts of the text are hidden.
+    """
 
     def __init__(self, dataset: Dataset, declared: set[str]) -> None:
         self.task = dataset.task
         self.declared = declared | set(dataset.task.personal)
         self._features = dataset.table.features
         self._prompt_mask = dataset.mask
-        self.whole = personal_columns(self._features, dataset.task)
-        self.whole |= dict.fromkeys(dataset.mask.whole, "card numbers")
-        self.whole |= {
+        self.fully_masked = personal_columns(self._features, dataset.task)
+        self.fully_masked |= dict.fromkeys(dataset.mask.whole, "card numbers")
+        self.fully_masked |= {
             str(key): "declared personal" for key in self._features if key in self.declared
         }
-        self.partly = dict.fromkeys(key for key in dataset.mask.parts if key not in self.whole)
-        further = [key for key in self.whole if key not in dataset.mask.whole]
-        self._mask = Mask(dict.fromkeys(further, _WORD), {})
+        self.partly_masked = dict.fromkeys(
+            key for key in dataset.mask.parts if key not in self.fully_masked
+        )
+        report_only = [key for key in self.fully_masked if key not in dataset.mask.whole]
+        self._mask = Mask(dict.fromkeys(report_only, _PLACEHOLDER), {})
 
     def rows(self, ids: list[int]) -> Rows:
+        """Return these rows of the table, masked."""
         original = self._features.iloc[ids]
         rows = self._mask.apply(self._prompt_mask.apply(original)).copy()
-        personal = original[list(self.whole)].select_dtypes("category").to_numpy(object)
-        for key in rows.select_dtypes("category").columns.difference(list(self.whole)):
+        personal = original[list(self.fully_masked)].select_dtypes("category").to_numpy(object)
+        for key in rows.select_dtypes("category").columns.difference(list(self.fully_masked)):
             before = rows[key].tolist()
-            after = [_without(*pair) for pair in zip(before, personal, strict=True)]
+            after = [
+                _mask_free_text(text, values) for text, values in zip(before, personal, strict=True)
+            ]
             if after != before:
                 rows[key] = pd.Categorical(after)
-                self.partly[key] = None
+                self.partly_masked[key] = None
         return rows
 
 
-def _without(text: Any, personal: Any) -> Any:
-    """Free text may hold a street, or repeat a personal value of its row."""
+def _mask_free_text(text: Any, personal_values: Any) -> Any:
+    """Mask street addresses, and repeats of the personal values of the same row."""
     if not isinstance(text, str) or " " not in text:
         return text
-    for value in sorted(filter(pd.notna, personal), key=len, reverse=True):
-        if len(value) >= _SHORTEST_REPEAT:
-            text = re.sub(rf"(?i)(?<![\w\[]){re.escape(value)}(?!\w)", _WORD, text)
-    return STREET.sub(_WORD, text)
+    for value in sorted(filter(pd.notna, personal_values), key=len, reverse=True):
+        if len(value) >= _MIN_REPEAT_LENGTH:
+            text = re.sub(rf"(?i)(?<![\w\[]){re.escape(value)}(?!\w)", _PLACEHOLDER, text)
+    return STREET.sub(_PLACEHOLDER, text)
