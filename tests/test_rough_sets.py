@@ -1,3 +1,5 @@
+"""Rough sets, `rdqn`, the standard classifiers and feature selection."""
+
 from itertools import combinations
 
 import numpy as np
@@ -15,12 +17,12 @@ SELECTIONS = ["rough-set", "chi2", "pearson", "forward", "rfe"]
 
 
 def agree(codes, columns):
-    """The reference: a table of row pairs."""
-    own = codes[list(columns)]
-    return (own[:, :, None] == own[:, None, :]).all(0)
+    """Compare every pair of rows in these columns, as a brute-force reference."""
+    selected = codes[list(columns)]
+    return (selected[:, :, None] == selected[:, None, :]).all(0)
 
 
-def positive(codes, labels, columns):
+def positive_region(codes, labels, columns):
     return ~(agree(codes, columns) & (labels[:, None] != labels)).any(1)
 
 
@@ -30,25 +32,34 @@ def test_reducts_and_core_against_brute_force(seed):
     width, count = random.integers(2, 8), random.integers(4, 30)
     codes = random.integers(random.integers(2, 5), size=(width, count)).astype(np.uint8)
     labels = (random.random(count) < 0.4).astype(np.int8)
-    table, whole = DecisionTable(codes, labels), positive(codes, labels, range(width))
-    subsets = [own for size in range(width + 1) for own in combinations(range(width), size)]
-    keeping = {own for own in subsets if (positive(codes, labels, own) == whole).all()}
-    every = {own for own in keeping if not any(set(other) < set(own) for other in keeping)}
-    found = table.reducts(5, seed)
-    assert len(set(found)) == len(found) >= min(2, len(every)) and set(found) <= every
-    assert found == table.reducts(5, seed)
-    assert set(table.core()) == set.intersection(*map(set, every))
+    table = DecisionTable(codes, labels)
+    full_region = positive_region(codes, labels, range(width))
+    subsets = [subset for size in range(width + 1) for subset in combinations(range(width), size)]
+    sufficient = {
+        subset
+        for subset in subsets
+        if (positive_region(codes, labels, subset) == full_region).all()
+    }
+    all_reducts = {
+        subset for subset in sufficient if not any(set(other) < set(subset) for other in sufficient)
+    }
+    reducts = table.reducts(5, seed)
+    assert len(set(reducts)) == len(reducts) >= min(2, len(all_reducts))
+    assert set(reducts) <= all_reducts
+    assert reducts == table.reducts(5, seed)
+    assert set(table.core()) == set.intersection(*map(set, all_reducts))
 
-    some = subsets[random.integers(len(subsets))]
-    same, classes = agree(codes, some), table.classes(some)
+    columns = subsets[random.integers(len(subsets))]
+    same = agree(codes, columns)
+    classes = table.classes(columns)
     assert ((classes[:, None] == classes) == same).all()
-    lower, upper = table.approximations(some, labels == 1)
+    lower, upper = table.approximations(columns, labels == 1)
     assert (lower == ~(same & (labels == 0)).any(1)).all()
     assert (upper == (same & (labels == 1)).any(1)).all()
-    assert table.dependency(some) == positive(codes, labels, some).mean()
+    assert table.dependency(columns) == positive_region(codes, labels, columns).mean()
 
 
-def test_cuts_follow_the_labels_and_missing_values_stand_apart():
+def test_bin_edges_follow_the_labels_and_missing_values_get_a_separate_bin():
     values = np.append(np.arange(100), np.nan).astype(np.float32)
     labels = ((values > 90) & (values < 95)).astype(np.int8)
     (codes,) = discretise(values[:, None], labels, 3)
@@ -57,7 +68,7 @@ def test_cuts_follow_the_labels_and_missing_values_stand_apart():
 
 @pytest.fixture
 def planted():
-    """Two of twelve columns decide."""
+    """A table whose label depends on two of its twelve columns."""
     random = np.random.default_rng(0)
     rows = pd.DataFrame(random.normal(size=(1500, 12))).add_prefix("x")
     return rows.assign(fraud=(rows["x3"] > 0.2) & (rows["x8"] < -0.2))
@@ -68,10 +79,8 @@ def test_a_selection_finds_the_columns_that_matter(view, planted):
     settings = {} if view == "rough-set" else {f"{view}.count": 2}
     for _ in ("computed", "stored"):
         _, job = single_job(planted, label="fraud", method=f"knn:{view}", set=settings)
-        assert job.pipeline.fit_views(job.data, job.context).rows[0].columns.tolist() == [
-            "x3",
-            "x8",
-        ]
+        features, _ = job.pipeline.fit_views(job.data, job.context)
+        assert features[0].columns.tolist() == ["x3", "x8"]
         assert job.pipeline.transform(job.test)[0].equals(job.test[["x3", "x8"]].astype("f4"))
 
 
@@ -94,12 +103,14 @@ def test_svm_and_knn_bound_their_work_and_say_so():
 def test_the_vote_is_that_of_the_members(vote, planted):
     settings = {"rdqn.reducts": "x3,x8;x3,x1;x2", "rdqn.steps": 20_000, "rdqn.vote": vote}
     scores(planted, label="fraud", method="rdqn", shots="all", set=settings, out="run")
-    each = harness.export("run", where={"method": "rdqn"}, members=True)
-    whole, *members = (part.set_index("row") for _, part in each.groupby("variant", sort=False))
+    exported = harness.export("run", where={"method": "rdqn"}, members=True)
+    ensemble, *members = (
+        part.set_index("row") for _, part in exported.groupby("variant", sort=False)
+    )
     weights = np.array([member["score"].abs().mean() for member in members])
     assert (weights[0] > weights[2] + 0.1) == (vote == "weighted")
     votes = weights @ [2 * member["decision"] - 1 for member in members]
-    assert whole["decision"].tolist() == (votes > 0).tolist()
+    assert ensemble["decision"].tolist() == (votes > 0).tolist()
     table = harness.load("run", where={"method": "rdqn"}, members=True, metric="accuracy")
     assert table["value"][1] > 0.9 and "on x3, x8" in table["note"][1]
 
@@ -124,8 +135,8 @@ def test_rdqn_on_the_card_data_and_its_reducts():
     data = real_data("creditcard_all_frauds.csv")
     options = {"data": data, "shots": "all", "seeds": 1, "metric": "accuracy", "out": "run"}
     assert harness.run("creditcard-balanced", method="rdqn", **options)["value"][0] > 0.9
-    shown = cli("task", "show", "creditcard-balanced", "--data", data, "--reducts").stdout
-    reducts = [line.partition(": ")[2] for line in shown.splitlines() if "# Reduct" in line]
+    output = cli("task", "show", "creditcard-balanced", "--data", data, "--reducts").stdout
+    reducts = [line.partition(": ")[2] for line in output.splitlines() if "# Reduct" in line]
     notes = harness.load("run", members=True, metric="accuracy")["note"][1:6]
-    assert len(set(reducts)) == 5 and "# Core:" in shown
+    assert len(set(reducts)) == 5 and "# Core:" in output
     assert all(f"on {reduct};" in note for reduct, note in zip(reducts, notes, strict=True))

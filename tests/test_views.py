@@ -1,4 +1,4 @@
-"""Logits and embeddings as features: what they hold, what they must not, and how they are kept."""
+"""Logits and embeddings as features: their values, label leakage and caching."""
 
 import shutil
 import tracemalloc
@@ -18,11 +18,11 @@ from harness.engines.base import Prompt
 from harness.engines.local import LocalEngine
 from harness.methods.text.causal import CausalModel
 from harness.methods.text.encoder import Encoder
-from harness.methods.text.view import gathered
+from harness.methods.text.view import collect_batches
 from harness.store.cache import Cache, Outputs
 
-# Enough for the tiny encoder to learn its training rows by heart.
-BY_HEART = {"encoder.learning_rate": 3e-3, "encoder.fewest_steps": 30, "encoder.batch_size": 32}
+# These settings let the tiny encoder memorise its training rows.
+MEMORISING = {"encoder.learning_rate": 3e-3, "encoder.fewest_steps": 30, "encoder.batch_size": 32}
 
 
 @pytest.fixture
@@ -30,46 +30,54 @@ def models(tiny, tiny_bert):
     return {"model": tiny, "encoder": tiny_bert, "dtype": "float32"}
 
 
-def fitted(method, **options):
+def fit_views(method, **options):
     _, job = single_job(method=method, **options)
     return job, job.pipeline.fit_views(job.data, job.context)
 
 
 @pytest.mark.parametrize("view", VIEWS)
 def test_4_training_features_say_nothing_of_random_labels(view, models):
-    """Enough rows and seeds for a standard error under 0.02. Few rows are learnt by heart."""
+    """The rows are few enough to memorise, and the seeds keep the standard error under 0.02."""
     shots, seeds = (128, 12) if "logits" in view else (512, 6)
-    options = models | {"shots": shots, "columns": 4, "set": BY_HEART if "encoder" in view else {}}
+    options = models | {
+        "shots": shots,
+        "columns": 4,
+        "set": MEMORISING if "encoder" in view else {},
+    }
     assert 0.45 < np.mean([training_auc(view, seed, **options) for seed in range(seeds)]) < 0.55
 
 
 def test_4_a_leaky_view_fails_that_test(models):
-    options = models | {"shots": 128, "columns": 4, "set": BY_HEART}
+    options = models | {"shots": 128, "columns": 4, "set": MEMORISING}
     assert training_auc("encoder-logits", 0, leaky=True, **options) > 0.65
 
 
 @pytest.mark.parametrize("shots", [12, "all"])
 def test_4_no_prompt_holds_the_row_that_it_asks_about(shots, models, frame, monkeypatch):
-    asked, prompts = [], CausalModel.checked_prompts
+    calls = []
+    checked_prompts = CausalModel.checked_prompts
 
-    def watched(reader, rows, member):
-        asked.append((rows.index, reader._training))
-        return prompts(reader, rows, member)
+    def record_call(model, rows, member):
+        calls.append((rows.index, model._training))
+        return checked_prompts(model, rows, member)
 
-    monkeypatch.setattr(CausalModel, "checked_prompts", watched)
+    monkeypatch.setattr(CausalModel, "checked_prompts", record_call)
     options = models | {"data": frame, "shots": shots, "train_rows": 60}
-    job, (features, labels) = fitted("lightgbm:raw+llm-logits", **options)
-    assert len(features) == (12 if shots == 12 else 44) and len(asked) == (4 if shots == 12 else 1)
+    job, (features, labels) = fit_views("lightgbm:raw+llm-logits", **options)
+    assert len(features) == (12 if shots == 12 else 44)
+    assert len(calls) == (4 if shots == 12 else 1)
     assert labels.tolist() == frame["isFraud"][features.index].tolist()
-    for rows, shown in asked:
-        assert rows.intersection(shown.rows.index).empty and shown.labels.mean() == 0.5
+    for rows, prompt_shots in calls:
+        assert (
+            rows.intersection(prompt_shots.rows.index).empty and prompt_shots.labels.mean() == 0.5
+        )
     if shots == "all":
         prompt = harness.show_prompts("list", "simulated", **only_used(options))[0]
         assert set(prompt["shot_rows"]) == set(job.data.train.rows.index) - set(features.index)
 
 
 def test_4_the_encoder_and_the_learner_get_different_rows(models, frame):
-    job, (features, labels) = fitted(
+    job, (features, labels) = fit_views(
         "xgboost:raw+encoder-embedding", data=frame, shots=16, **models
     )
     tuned_on = job.pipeline.preprocessor.views[1].model._training
@@ -100,13 +108,14 @@ def test_an_llm_embedding_is_the_last_hidden_state(changes):
 
     tails = [(5, 6, 7), (5, 9), (5, 6, 7), (8, 8, 8, 8), (4, 4)]
     prompts = [Prompt(tuple(range(20, 40)), tail, ((1,), (2,))) for tail in tails]
-    engine, found = LocalEngine(load), np.zeros((5, 64))
+    engine = LocalEngine(load)
+    embeddings = np.zeros((5, 64))
     assert ("plain" in engine.description) == bool(changes)
-    for places, states in engine.embed(prompts):
-        found[places] = states
+    for positions, states in engine.embed(prompts):
+        embeddings[positions] = states
     with torch.inference_mode():
         expected = [load().model(torch.tensor([p.ids])).last_hidden_state[0, -1] for p in prompts]
-    np.testing.assert_allclose(found, np.stack(expected), atol=1e-4)
+    np.testing.assert_allclose(embeddings, np.stack(expected), atol=1e-4)
 
 
 def test_views_are_computed_once_for_all_cells_and_runs(models, frame, monkeypatch):
@@ -114,9 +123,9 @@ def test_views_are_computed_once_for_all_cells_and_runs(models, frame, monkeypat
     options = models | {"data": frame, "shots": 8, "test_rows": 40, "set": {"encoder.epochs": 2}}
     scores(method=f"lightgbm:{views}", **options)
     assert not list(Path("runs").rglob("checkpoint*"))
-    assert len(list(Path("runs").rglob("weights*"))) == 2  # the folds' models are not kept
+    assert len(list(Path("runs").rglob("weights*"))) == 2  # The folds' models are not kept.
     monkeypatch.setattr(CausalModel, "_ask", None)
-    monkeypatch.setattr(Encoder, "_network", None)
+    monkeypatch.setattr(Encoder, "_build_network", None)
     scores(method=[f"xgboost:{views}", "encoder"], **options)
     del options["set"]
     scores(method="llm", template="list", **options)
@@ -129,9 +138,9 @@ def test_views_are_computed_once_for_all_cells_and_runs(models, frame, monkeypat
 def test_a_view_follows_its_models_settings(models, frame):
     options = models | {"data": frame, "shots": 16, "test_rows": 40}
     options |= {"method": "xgboost:llm-embedding", "set": {"llm.digits": [1, 5]}}
-    found = scores(**options).pivot(index="row", columns="variant", values="score")
-    assert list(found) == [f"llm.digits={count} llm.dtype=float32" for count in (1, 5)]
-    assert (found.iloc[:, 0] != found.iloc[:, 1]).any()
+    by_variant = scores(**options).pivot(index="row", columns="variant", values="score")
+    assert list(by_variant) == [f"llm.digits={count} llm.dtype=float32" for count in (1, 5)]
+    assert (by_variant.iloc[:, 0] != by_variant.iloc[:, 1]).any()
 
 
 def test_slow_views_get_a_stated_sample_and_a_raw_twin(models, capsys):
@@ -163,27 +172,28 @@ def test_too_few_shots_for_a_view(models):
     assert table["note"][[1, 3]].str.contains("4 shots or more").all()
 
 
-def doubled(rows, width=2, asked=None):
+def doubled(rows, width=2, computed=None):
     for start in range(0, len(rows), 64):
         batch = rows.iloc[start : start + 64]
-        if asked is not None:
-            asked.extend(batch["x"])
+        if computed is not None:
+            computed.extend(batch["x"])
         values = np.repeat(2 * batch[["x"]].to_numpy(np.float32), width, axis=1)
         yield Outputs(batch.index.to_numpy(), values, np.ones(len(batch), np.int64))
 
 
-def test_the_cache_knows_rows_by_their_values():
-    cache, asked = Cache(Path("run"), "data"), []
+def test_the_cache_identifies_rows_by_their_values():
+    cache = Cache(Path("run"), "data")
+    computed = []
 
     def features(values, key="view"):
         rows = pd.DataFrame({"x": values}, index=np.arange(len(values))[::-1], dtype=float)
-        found = gathered(rows, cache.by_row(key, rows, lambda r: doubled(r, asked=asked)))
-        assert found[0].tolist() == [2 * value for value in values]
+        batches = cache.by_row(key, rows, lambda uncached: doubled(uncached, computed=computed))
+        assert collect_batches(rows, batches)[0].tolist() == [2 * value for value in values]
 
     features([3, 1, 3, 2])
     features([2, 4, 4, 3, 3])
     features([3], key="other")
-    assert asked == [3, 1, 2, 4, 3]
+    assert computed == [3, 1, 2, 4, 3]
     for part in Path("run").rglob("*.parquet"):
         part.write_bytes(b"half a file")
     with pytest.raises(InputError, match="is damaged"):
@@ -194,10 +204,11 @@ def test_the_cache_knows_rows_by_their_values():
 
 @pytest.mark.parametrize("stored", [False, True])
 def test_many_embeddings_take_the_memory_of_the_result(stored):
-    rows, cache = pd.DataFrame({"x": np.arange(100_000.0)}), Cache(Path("run"), "data")
+    rows = pd.DataFrame({"x": np.arange(100_000.0)})
+    cache = Cache(Path("run"), "data")
 
     def embed():
-        return gathered(rows, cache.by_row("view", rows, lambda r: doubled(r, 256)))
+        return collect_batches(rows, cache.by_row("view", rows, lambda block: doubled(block, 256)))
 
     if stored:
         embed()

@@ -1,4 +1,4 @@
-"""From scores to pass or flag."""
+"""Turns scores into probabilities of fraud, and into decisions to pass or flag a row."""
 
 import math
 
@@ -15,13 +15,16 @@ def logit(probability: float) -> float:
 
 
 def threshold(rewards: Rewards) -> float:
-    """The probability of fraud above which flagging pays more than passing."""
-    alarm, miss = rewards.passed - rewards.false_alarm, rewards.caught - rewards.missed
-    return alarm / (alarm + miss)
+    """The probability of fraud above which flagging has a higher expected reward than passing."""
+    false_alarm_cost = rewards.passed - rewards.false_alarm
+    miss_cost = rewards.caught - rewards.missed
+    return false_alarm_cost / (false_alarm_cost + miss_cost)
 
 
 def probabilities(scores: Floats, fit: FitRecord, base_rate: float) -> Floats:
-    return np.asarray(np.exp(-np.logaddexp(0, -_log_odds(scores, fit, base_rate))))
+    """Return the calibrated probability of fraud for each score, at this base rate."""
+    log_odds = _log_odds(scores, fit, base_rate)
+    return np.asarray(np.exp(-np.logaddexp(0, -log_odds)))  # This sigmoid cannot overflow.
 
 
 def _log_odds(scores: Floats, fit: FitRecord, base_rate: float) -> Floats:
@@ -29,9 +32,12 @@ def _log_odds(scores: Floats, fit: FitRecord, base_rate: float) -> Floats:
 
 
 def decide(scores: Floats, fit: FitRecord, base_rate: float, rewards: Rewards) -> NDArray[np.bool_]:
+    """Return True for each row to flag."""
     return margins(scores, fit, base_rate, rewards) > 0
 
 
 def margins(scores: Floats, fit: FitRecord, base_rate: float, rewards: Rewards) -> Floats:
-    """Above zero where a row is flagged."""
-    return scores if fit.decides else _log_odds(scores, fit, base_rate) - logit(threshold(rewards))
+    """Return how far each row is above the decision threshold. A positive margin flags it."""
+    if fit.decides:
+        return scores
+    return _log_odds(scores, fit, base_rate) - logit(threshold(rewards))

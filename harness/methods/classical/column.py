@@ -1,4 +1,4 @@
-"""A score that the table already has, such as that of the system in use."""
+"""A learner that passes on the scores in one of the table's columns."""
 
 from collections.abc import Iterator
 from importlib import import_module
@@ -10,7 +10,10 @@ from harness.methods.step import Context, Learner, Scores
 
 
 class ColumnScore(Learner):
-    """Its rows have that one column. Higher must mean more like fraud."""
+    """An existing score from one of the table's columns, as in column:NAME.
+
+    Its rows have only that column. A higher value must mean that fraud is more likely.
+    """
 
     takes_column = True
     takes_views = False
@@ -23,13 +26,14 @@ class ColumnScore(Learner):
         return shots not in (0, "all")
 
     def start(self) -> None:
-        import_module("sklearn.linear_model")  # for its calibration
+        import_module("sklearn.linear_model")  # Calibration needs it.
 
     def fit(self, rows: Rows, labels: Labels, context: Context) -> None:
-        known = context.unlabelled.iloc[:, 0]
-        self.lowest = float(np.nan_to_num(known.min()))
-        if known.hasnans:
-            self.notes.append("a row without a score gets the lowest")
+        training_scores = context.unlabelled.iloc[:, 0]
+        self.lowest = float(np.nan_to_num(training_scores.min()))
+        if training_scores.hasnans:
+            self.notes.append("missing scores are imputed with the lowest score")
 
     def apply(self, rows: Rows, context: Context, member: int = 0) -> Iterator[Scores]:
-        yield Scores(rows.index.to_numpy(), rows.iloc[:, 0].fillna(self.lowest).to_numpy())
+        scores = rows.iloc[:, 0].fillna(self.lowest)
+        yield Scores(rows.index.to_numpy(), scores.to_numpy())

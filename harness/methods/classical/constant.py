@@ -1,4 +1,4 @@
-"""Doing nothing, which every policy has to beat."""
+"""The do-nothing baseline, which every policy has to beat."""
 
 from collections.abc import Iterator
 
@@ -9,6 +9,8 @@ from harness.methods.step import Context, Learner, Scores
 
 
 class PassEverything(Learner):
+    """A baseline that never flags a row."""
+
     decides = True
     can_refit = False
     is_baseline = True

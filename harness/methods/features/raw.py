@@ -1,13 +1,14 @@
-"""The table's own columns as a float32 matrix."""
+"""The default view: the table's feature columns, encoded as a float32 matrix."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from pydantic import Field
 
 from harness.data.history import History
 from harness.data.table import Labels, Matrix, Rows
@@ -16,87 +17,124 @@ from harness.errors import InputError
 from harness.files import Strict
 from harness.methods.step import Context, View
 
-FIRST_DAY = pd.Timestamp(2020, 1, 1)
+FIRST_DAY = pd.Timestamp(2020, 1, 1)  # A time is encoded as the number of days since this date.
 _FEW_CATEGORIES = 16
-_MOST_ONE_HOT = 256
-_LARGEST = 1e30  # leaves room for sums in float32
+_MAX_ONE_HOT_COLUMNS = 256
+_MAX_MAGNITUDE = 1e30  # Clipping values to this leaves room for sums in float32.
+
+_FOLLOWS_PRESET = "By default, this is on only with preset=paper."
 
 
 class RawSettings(Strict):
-    preset: Literal["plain", "paper"] = "plain"  # the paper's turns on all that is not set
-    impute: bool | None = None
-    min_max: bool | None = None
-    one_hot: bool | None = None
-    clock: bool | None = None
+    preset: Literal["plain", "paper"] = Field(
+        default="plain",
+        description="'paper' turns on each preprocessing step below that is not set, as in Businge"
+        " et al. 2025.",
+    )
+    impute: bool | None = Field(
+        default=None,
+        description="Missing values are imputed with the mean or the most frequent category."
+        f" {_FOLLOWS_PRESET}",
+    )
+    min_max: bool | None = Field(
+        default=None,
+        description="Each feature is scaled so that its training values span 0 to 1."
+        f" {_FOLLOWS_PRESET}",
+    )
+    one_hot: bool | None = Field(
+        default=None,
+        description="Every categorical column is one-hot encoded, up to its"
+        f" {_MAX_ONE_HOT_COLUMNS} most frequent categories. {_FOLLOWS_PRESET}",
+    )
+    clock: bool | None = Field(
+        default=None,
+        description="The hour, the weekday and the seconds since the previous row are added as"
+        f" features. {_FOLLOWS_PRESET}",
+    )
 
-    def on(self, name: str) -> bool:
-        chosen: bool | None = getattr(self, name)
-        return self.preset == "paper" if chosen is None else chosen
+    def is_enabled(self, name: str) -> bool:
+        """Whether a preprocessing step is on, by its own setting or else by the preset."""
+        value: bool | None = getattr(self, name)
+        return self.preset == "paper" if value is None else value
 
 
 @dataclass(frozen=True)
 class ColumnEncoder:
-    """A few categories become a column each; many become their rank by frequency in training."""
+    """Encodes a table's columns as float32 features. Fit one with `of`, then call it on rows.
 
-    seen: dict[str, list[str]]  # the most frequent first
-    one_hot: bool = False
-    means: Matrix | None = None  # if missing values are filled in
-    ranges: Matrix | None = None  # each column's least value and span, if it is scaled
+    A column with 3 to 16 categories is one-hot encoded. Any other categorical column is encoded as
+    each category's frequency rank in the training rows.
+    """
+
+    # The known categories of each categorical column, the most frequent first.
+    categories: dict[str, list[str]] = field(metadata={"saved_as": "seen"})
+    one_hot: bool = False  # If so, every categorical column is one-hot encoded.
+    means: Matrix | None = None  # Each feature's mean, if missing values are imputed.
+    ranges: Matrix | None = None  # Each feature's minimum and range, if it is min-max scaled.
 
     @classmethod
     def of(cls, training: Rows, settings: RawSettings | None = None) -> "ColumnEncoder":
-        settings, seen = settings or RawSettings(), {}
+        """Fit an encoder on the training rows."""
+        settings = settings or RawSettings()
+        categories = {}
         for key in map(str, training.select_dtypes("category")):
             counts = training[key].value_counts(sort=False)
             counts = counts.sort_values(ascending=False, kind="stable")
-            # Among many, a value met once is as rare as one never met. Free text is all such.
-            fewest = 2 if (counts > 0).sum() > _FEW_CATEGORIES else 1
-            seen[key] = counts.index[counts >= fewest].tolist()
-        encoding = cls(seen, settings.on("one_hot"))
-        if settings.on("impute"):
-            means = encoding(training).astype(np.float64).mean().fillna(0)
-            encoding = replace(encoding, means=means.to_numpy(np.float32))
-        if settings.on("min_max"):
-            matrix = encoding(training)
-            least, span = matrix.min().fillna(0), matrix.max() - matrix.min()
-            ranges = np.array([least, span.where(span > 0, 1)], np.float32)
-            encoding = replace(encoding, ranges=ranges)
-        return encoding
+            # Among many categories, one that occurs once counts as unseen, as all free text does.
+            min_count = 2 if (counts > 0).sum() > _FEW_CATEGORIES else 1
+            categories[key] = counts.index[counts >= min_count].tolist()
+        encoder = cls(categories, settings.is_enabled("one_hot"))
+        if settings.is_enabled("impute"):
+            means = encoder(training).astype(np.float64).mean().fillna(0)
+            encoder = replace(encoder, means=means.to_numpy(np.float32))
+        if settings.is_enabled("min_max"):
+            matrix = encoder(training)
+            minimum = matrix.min().fillna(0)
+            span = matrix.max() - matrix.min()
+            ranges = np.array([minimum, span.where(span > 0, 1)], np.float32)
+            encoder = replace(encoder, ranges=ranges)
+        return encoder
 
     @cached_property
-    def _lookups(self) -> dict[str, pd.Index]:
-        return {key: pd.Index(words, dtype="str") for key, words in self.seen.items()}
+    def _category_indexes(self) -> dict[str, pd.Index]:
+        return {key: pd.Index(values, dtype="str") for key, values in self.categories.items()}
 
     def __call__(self, rows: Rows) -> Rows:
-        names, columns = zip(
-            *(pair for key in rows for pair in self._encode(rows[key])), strict=True
-        )
+        features = [feature for key in rows for feature in self._encode(rows[key])]
+        names, columns = zip(*features, strict=True)
         matrix = np.array(columns, np.float32).T
         if self.means is not None:
             np.copyto(matrix, self.means, where=np.isnan(matrix))
         if self.ranges is not None:
-            matrix = ((matrix - self.ranges[0]) / self.ranges[1]).clip(-_LARGEST, _LARGEST)
+            minimum, span = self.ranges
+            matrix = ((matrix - minimum) / span).clip(-_MAX_MAGNITUDE, _MAX_MAGNITUDE)
         return pd.DataFrame(matrix, rows.index, list(names), copy=False)
 
     def _encode(self, values: pd.Series) -> Iterator[tuple[str, NDArray[np.generic]]]:
+        """Yield the name and the values of each feature that one column becomes."""
         key = str(values.name)
-        if (seen := self.seen.get(key)) is None:
-            yield key, as_numbers(values).clip(-_LARGEST, _LARGEST)
+        categories = self.categories.get(key)
+        if categories is None:
+            yield key, as_numbers(values).clip(-_MAX_MAGNITUDE, _MAX_MAGNITUDE)
             return
-        if len(values) < len(values.cat.categories):  # as in a stream's period
+        # A small batch, such as one period of a stream, need not look up every category.
+        if len(values) < len(values.cat.categories):
             values = values.cat.remove_unused_categories()
-        ranks = self._lookups[key].get_indexer(values.cat.categories)
-        ranks = np.where(ranks < 0, len(seen), ranks)  # unseen is the rarest
-        missing = np.nan if self.means is None else 0  # or else the most frequent
-        ranked = np.append(ranks, missing).astype(np.float32)[values.cat.codes]
-        if 2 < len(seen) <= _FEW_CATEGORIES or (self.one_hot and seen):
-            for rank, word in enumerate(seen[:_MOST_ONE_HOT]):
-                yield f"{key}={word}", ranked == rank
+        ranks = self._category_indexes[key].get_indexer(values.cat.categories)
+        ranks = np.where(ranks < 0, len(categories), ranks)  # An unseen category ranks last.
+        missing_rank = np.nan if self.means is None else 0  # Imputation takes the most frequent.
+        # A missing value has the code -1, which selects the appended rank.
+        row_ranks = np.append(ranks, missing_rank).astype(np.float32)[values.cat.codes]
+        if 2 < len(categories) <= _FEW_CATEGORIES or (self.one_hot and categories):
+            for rank, category in enumerate(categories[:_MAX_ONE_HOT_COLUMNS]):
+                yield f"{key}={category}", row_ranks == rank
         else:
-            yield key, ranked
+            yield key, row_ranks
 
 
 class Raw(View):
+    """The table's feature columns, with categories encoded as numbers."""
+
     Settings = RawSettings
     settings: RawSettings
     version = 2
@@ -104,50 +142,52 @@ class Raw(View):
     kept = ("encoding",)
 
     def needs_history(self) -> bool:
-        return self.settings.on("clock")
+        return self.settings.is_enabled("clock")
 
     def identity(self, task: Task) -> Any:
         return self.settings.model_dump(exclude_defaults=True) or None
 
     def check(self, task: Task) -> None:
-        if self.settings.on("clock") and not task.time:
+        if self.settings.is_enabled("clock") and not task.time:
             raise InputError(
                 "The hour, the weekday and the time since the previous row need a time column."
                 " Name it with --time, or use --set raw.clock=false."
             )
 
     def fit(self, rows: Rows, labels: Labels, context: Context) -> Rows:
-        self.encoding = ColumnEncoder.of(self._widened(context.unlabelled, context), self.settings)
+        training = self._add_time_features(context.unlabelled, context)
+        self.encoding = ColumnEncoder.of(training, self.settings)
         return self.apply(rows, context)
 
     def apply(self, rows: Rows, context: Context) -> Rows:
-        return self.encoding(self._widened(rows, context))
+        return self.encoding(self._add_time_features(rows, context))
 
-    def _widened(self, rows: Rows, context: Context) -> Rows:
-        if not self.settings.on("clock"):
+    def _add_time_features(self, rows: Rows, context: Context) -> Rows:
+        if not self.settings.is_enabled("clock"):
             return rows
         assert context.history
-        clock = _clock(context.history).iloc[rows.index]
-        return rows.join(clock.drop(columns=rows.columns, errors="ignore"))
+        time_features = _time_features(context.history).iloc[rows.index]
+        return rows.join(time_features.drop(columns=rows.columns, errors="ignore"))
 
 
-def _clock(history: History) -> Rows:
+def _time_features(history: History) -> Rows:
+    """Return the `clock` features of every row of the table. They are computed only once."""
     if "clock" not in history.derived:
         seconds = pd.Series(history.times)
         history.derived["clock"] = pd.DataFrame(
             {
                 "hour of day": seconds // 3600 % 24,
-                "day of week": (seconds // 86400 + 3) % 7,  # 1970 began on a Thursday
+                "day of week": (seconds // 86400 + 3) % 7,  # 1970 began on a Thursday.
                 "seconds since the previous row": seconds.sort_values(kind="stable").diff(),
             },
             seconds.index,
         )
-    clock: Rows = history.derived["clock"]
-    return clock
+    features: Rows = history.derived["clock"]
+    return features
 
 
 def as_numbers(values: pd.Series) -> NDArray[np.float64]:
-    """A column of numbers or of times; a time counts in days."""
+    """Convert a numeric or datetime column to floats. A time becomes days since `FIRST_DAY`."""
     if pd.api.types.is_datetime64_any_dtype(values):
         values = (values - FIRST_DAY) / pd.Timedelta(days=1)
     return values.to_numpy(np.float64)

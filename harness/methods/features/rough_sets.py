@@ -1,4 +1,7 @@
-"""Rough sets: which columns are enough to tell the classes apart. All by grouping rows."""
+"""Rough set theory, which finds the sets of features that are enough to separate the classes.
+
+docs/rough-sets.md explains the terms. Rows are grouped by hash, and never compared in pairs.
+"""
 
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -11,117 +14,136 @@ from harness.data.split import sample_each_class
 from harness.data.table import Labels, Matrix
 from harness.process import cores
 
-Codes = NDArray[np.uint8]  # (columns, rows)
+Codes = NDArray[np.uint8]  # Bin numbers, with the shape (columns, rows).
 Mask = NDArray[np.bool_]
-Reduct = tuple[int, ...]
+Reduct = tuple[int, ...]  # Column positions, in ascending order.
 
-_TRIES = 20  # permutations for each reduct that is asked for
-_MOST_ROWS_FOR_CUTS = 50_000  # of each class
+_ATTEMPTS_PER_REDUCT = 20  # Each attempt drops the columns in another random order.
+_MAX_ROWS_PER_CLASS = 50_000  # The bin edges are found on a sample of this size.
 
 
 def discretise(matrix: Matrix, labels: Labels, bins: int) -> Codes:
-    """Each column cut where that most lowers the entropy of the classes, weighed equally.
+    """Bin each column at the edges that most reduce the label's entropy, with balanced classes.
 
-    Missing values get a bin of their own.
+    Missing values get a separate bin.
     """
     from sklearn.tree import DecisionTreeClassifier
 
-    sample = sample_each_class(labels, _MOST_ROWS_FOR_CUTS)
+    sample = sample_each_class(labels, _MAX_ROWS_PER_CLASS)
 
-    def coded(values: Matrix) -> Codes:
-        cuts = np.empty(0)
-        if len(known := sample[~np.isnan(values[sample])]):
+    def bin_column(values: Matrix) -> Codes:
+        edges = np.empty(0)
+        not_missing = sample[~np.isnan(values[sample])]
+        if len(not_missing):
             tree = DecisionTreeClassifier(
                 criterion="entropy", max_leaf_nodes=bins, class_weight="balanced", random_state=0
-            ).fit(values[known, None], labels[known])
-            cuts = np.sort(tree.tree_.threshold[tree.tree_.feature >= 0])
-        return np.where(np.isnan(values), bins, cuts.searchsorted(values)).astype(np.uint8)
+            ).fit(values[not_missing, None], labels[not_missing])
+            edges = np.sort(tree.tree_.threshold[tree.tree_.feature >= 0])
+        return np.where(np.isnan(values), bins, edges.searchsorted(values)).astype(np.uint8)
 
     with ThreadPoolExecutor(cores()) as pool:
-        return np.array(list(pool.map(coded, matrix.T)))
+        return np.array(list(pool.map(bin_column, matrix.T)))
 
 
 class DecisionTable:
-    """A row's key is the sum of a random 64-bit number for each of its values.
+    """Binned features and their labels, with the rough set operations on them.
 
-    So taking a column away is one subtraction, however many are left.
+    A row's hash is the sum of a random 64-bit number for each of its values. Dropping a column is
+    therefore one subtraction, however many columns remain.
     """
 
     def __init__(self, codes: Codes, labels: Labels) -> None:
-        self.codes, self.fraud, self.columns = codes, labels == 1, range(len(codes))
-        self._numbers = np.random.default_rng(0).integers(2**64, size=(len(codes), 256), dtype="u8")
-        self._whole = self._keys(self.columns)
-        self._certain = self._positive(self._whole).sum()
+        self.codes = codes
+        self.fraud = labels == 1
+        self.columns = range(len(codes))
+        random = np.random.default_rng(0)
+        self._value_hashes = random.integers(2**64, size=(len(codes), 256), dtype="u8")
+        self._full_hashes = self._hash_rows(self.columns)
+        self._full_region_size = self._positive_region(self._full_hashes).sum()
 
     def classes(self, columns: Iterable[int]) -> NDArray[np.intp]:
-        """Rows that these columns cannot tell apart share a number."""
-        return pd.factorize(self._keys(columns))[0]
+        """Number the indiscernibility classes: rows that agree in these columns share a number."""
+        return pd.factorize(self._hash_rows(columns))[0]
 
     def approximations(self, columns: Iterable[int], members: Mask) -> tuple[Mask, Mask]:
-        """The rows that surely belong to a set, and those that may."""
-        return _approximations(self._keys(columns), members)
+        """Return a set's lower and upper approximations: the rows surely and possibly in it."""
+        return _approximations(self._hash_rows(columns), members)
 
     def positive_region(self, columns: Iterable[int]) -> Mask:
-        """The rows whose class these columns settle."""
-        return self._positive(self._keys(columns))
+        """Return the rows whose label these columns determine."""
+        return self._positive_region(self._hash_rows(columns))
 
     def dependency(self, columns: Iterable[int]) -> float:
+        """Return the share of the rows that are in the positive region."""
         return float(self.positive_region(columns).mean())
 
     def core(self) -> Reduct:
-        """The columns that every reduct holds."""
+        """Return the columns that are in every reduct."""
         return tuple(
-            at for at in self.columns if not self._suffices(self._without(self._whole, at))
+            column
+            for column in self.columns
+            if not self._keeps_positive_region(self._drop_column(self._full_hashes, column))
         )
 
     def reducts(self, count: int, seed: int) -> list[Reduct]:
-        """Up to `count` distinct ones. Columns that say little alone tend to be dropped first."""
-        random, found = np.random.default_rng(seed), dict[Reduct, None]()
-        worth = np.log([self._separation(column) + 1e-3 for column in self.codes])
-        for tried in range(1, _TRIES * count + 1):
-            spread = 0.5 + (tried - len(found) - 1) / count  # repeats call for bolder permutations
-            found[self._reduct(np.argsort(worth + spread * random.gumbel(size=len(worth))))] = None
-            if len(found) == count or (tried == 1 and self.core() in found):  # it is the only one
-                break
-        return list(found)
+        """Find up to `count` distinct reducts, by dropping columns in random orders.
 
-    def _reduct(self, order: Iterable[int]) -> Reduct:
-        keys, kept = self._whole, []
+        A column that separates the classes poorly by itself tends to be dropped first.
+        """
+        random = np.random.default_rng(seed)
+        relevance = np.log([self._class_separation(column) + 1e-3 for column in self.codes])
+        reducts: dict[Reduct, None] = {}  # A dict serves as an ordered set.
+        for attempt in range(_ATTEMPTS_PER_REDUCT * count):
+            duplicates = attempt - len(reducts)
+            noise_scale = 0.5 + duplicates / count  # Duplicates call for more random orders.
+            order = np.argsort(relevance + noise_scale * random.gumbel(size=len(relevance)))
+            reducts[self._find_reduct(order)] = None
+            if len(reducts) == count:
+                break
+            if attempt == 0 and self.core() in reducts:  # The core is then the only reduct.
+                break
+        return list(reducts)
+
+    def _find_reduct(self, order: Iterable[int]) -> Reduct:
+        """Drop the columns in this order, except those that the positive region needs."""
+        hashes = self._full_hashes
+        kept = []
         for column in order:
-            if self._suffices(fewer := self._without(keys, column)):
-                keys = fewer
+            without_column = self._drop_column(hashes, column)
+            if self._keeps_positive_region(without_column):
+                hashes = without_column
             else:
                 kept.append(int(column))
         return tuple(sorted(kept))
 
-    def _separation(self, column: Codes) -> float:
-        """The share of one class that would have to change bins to look like the other."""
+    def _class_separation(self, column: Codes) -> float:
+        """Return the total variation distance between the two classes' histograms of a column."""
         legitimate, fraud = (
-            np.bincount(own, minlength=256) / max(1, len(own))
-            for own in (column[~self.fraud], column[self.fraud])
+            np.bincount(codes, minlength=256) / max(1, len(codes))
+            for codes in (column[~self.fraud], column[self.fraud])
         )
         return float(np.abs(legitimate - fraud).sum() / 2)
 
-    def _suffices(self, keys: NDArray[np.uint64]) -> bool:
-        # Fewer columns can only shrink the region, so its size is enough to compare.
-        return bool(self._positive(keys).sum() == self._certain)
+    def _keeps_positive_region(self, hashes: NDArray[np.uint64]) -> bool:
+        # Dropping columns can only shrink the region, so it is enough to compare sizes.
+        return bool(self._positive_region(hashes).sum() == self._full_region_size)
 
-    def _positive(self, keys: NDArray[np.uint64]) -> Mask:
-        lower, upper = _approximations(keys, self.fraud)
+    def _positive_region(self, hashes: NDArray[np.uint64]) -> Mask:
+        lower, upper = _approximations(hashes, self.fraud)
         return lower | ~upper
 
-    def _keys(self, columns: Iterable[int]) -> NDArray[np.uint64]:
-        keys = np.zeros(len(self.fraud), np.uint64)
+    def _hash_rows(self, columns: Iterable[int]) -> NDArray[np.uint64]:
+        hashes = np.zeros(len(self.fraud), np.uint64)
         for column in columns:
-            keys += self._numbers[column][self.codes[column]]
-        return keys
+            hashes += self._value_hashes[column][self.codes[column]]
+        return hashes
 
-    def _without(self, keys: NDArray[np.uint64], column: int) -> NDArray[np.uint64]:
-        return np.asarray(keys - self._numbers[column][self.codes[column]])
+    def _drop_column(self, hashes: NDArray[np.uint64], column: int) -> NDArray[np.uint64]:
+        return np.asarray(hashes - self._value_hashes[column][self.codes[column]])
 
 
-def _approximations(keys: NDArray[np.uint64], members: Mask) -> tuple[Mask, Mask]:
-    upper = pd.Index(keys, copy=False).isin(keys[members])
+def _approximations(hashes: NDArray[np.uint64], members: Mask) -> tuple[Mask, Mask]:
+    upper = pd.Index(hashes, copy=False).isin(hashes[members])
     lower = members.copy()
-    lower[members] = ~pd.Index(keys[members]).isin(keys[upper & ~members])
+    lower[members] = ~pd.Index(hashes[members]).isin(hashes[upper & ~members])
     return lower, upper

@@ -1,7 +1,8 @@
-"""Some of `raw`'s columns, chosen on the training rows."""
+"""Feature selection: views that keep some of `raw`'s features, chosen on the training rows."""
 
 import hashlib
 import json
+import math
 import time
 import warnings
 from abc import abstractmethod
@@ -20,20 +21,32 @@ from harness.methods.features.rough_sets import DecisionTable, discretise
 from harness.methods.features.scaling import MatrixScaler
 from harness.methods.step import Context, View, installed_version
 
-_USUAL_COUNT = 10
-_MOST_ROWS_OF_A_CLASS = 2000
-_MOST_FOR_FORWARD = 40  # columns
+_DEFAULT_COUNT = 10
+_MAX_ROWS_PER_CLASS = 2000
+_FORWARD_CANDIDATES = 40  # Forward selection tries this many features, or twice its count if more.
 
 
 class CountSettings(Strict):
-    count: int | None = Field(default=None, ge=1)
+    count: int | None = Field(
+        default=None,
+        ge=1,
+        description=f"This many features are kept. By default it is {_DEFAULT_COUNT}, or half of"
+        " the features if that is fewer.",
+    )
 
 
 class RoughSettings(Strict):
-    bins: int = Field(default=4, ge=2, le=254)
+    bins: int = Field(
+        default=4,
+        ge=2,
+        le=254,
+        description="To find reducts, each feature is discretised into at most this many bins.",
+    )
 
 
 class Selection(View):
+    """The base class of feature selectors. The choice of features is cached."""
+
     kept = ("encoding", "columns")
 
     def fit(self, rows: Rows, labels: Labels, context: Context) -> Rows:
@@ -46,9 +59,9 @@ class Selection(View):
         if stored := slot.parsed(json.loads):
             context.cache.cost.stored_seconds += stored["seconds"]
         else:
-            began = time.perf_counter()
+            start_time = time.perf_counter()
             columns = self.choose(matrix.to_numpy(), labels, context.seed).tolist()
-            stored = {"columns": columns, "seconds": time.perf_counter() - began}
+            stored = {"columns": columns, "seconds": time.perf_counter() - start_time}
             slot.write(json.dumps(stored).encode())
         self.columns: list[int] = stored["columns"]
         return matrix.take(self.columns, axis=1)
@@ -57,28 +70,36 @@ class Selection(View):
         return self.encoding(rows).take(self.columns, axis=1)
 
     @abstractmethod
-    def choose(self, matrix: Matrix, labels: Labels, seed: int) -> Positions: ...
+    def choose(self, matrix: Matrix, labels: Labels, seed: int) -> Positions:
+        """Return the positions of the features to keep."""
 
 
 class RoughSet(Selection):
+    """Feature selection that keeps one rough-set reduct of the raw features."""
+
     cache_name = "RoughSet"
     Settings = RoughSettings
 
     def choose(self, matrix: Matrix, labels: Labels, seed: int) -> Positions:
-        return np.array(find_reducts(matrix, labels, self.settings.bins, 1, seed)[0], np.intp)
+        reducts = find_reducts(matrix, labels, self.settings.bins, count=1, seed=seed)
+        return np.array(reducts[0], np.intp)
 
 
 def find_reducts(
     matrix: Matrix, labels: Labels, bins: int, count: int, seed: int
 ) -> list[tuple[int, ...]]:
+    """Discretise the features, and return up to `count` reducts as column positions."""
     reducts = DecisionTable(discretise(matrix, labels, bins), labels).reducts(count, seed)
     if not reducts[0]:
-        raise CellError("Once cut into bins, the columns settle no row's class. Raise bins.")
+        raise CellError(
+            "After discretisation, the features do not determine the label of any row. Raise the"
+            " bins setting."
+        )
     return reducts
 
 
-class Ranked(Selection):
-    """By one of scikit-learn's selectors, on scaled columns and a sample of each class."""
+class CountSelection(Selection):
+    """Keeps the `count` best features, judged after scaling and on a sample of each class."""
 
     Settings = CountSettings
 
@@ -90,65 +111,87 @@ class Ranked(Selection):
 
     def choose(self, matrix: Matrix, labels: Labels, seed: int) -> Positions:
         width = matrix.shape[1]
-        if (count := self.settings.count or min(_USUAL_COUNT, -(-width // 2))) >= width:
+        count = self.settings.count or min(_DEFAULT_COUNT, math.ceil(width / 2))
+        if count >= width:
             return np.arange(width)
-        sample = sample_each_class(labels, _MOST_ROWS_OF_A_CLASS)
-        scaled = MatrixScaler.of(matrix[sample])(matrix[sample])[:, :width].astype(np.float64)
-        with warnings.catch_warnings(action="ignore"):  # a constant column ranks last, unsaid
-            return np.sort(self.best(scaled, labels[sample], count))
+        sample = sample_each_class(labels, _MAX_ROWS_PER_CLASS)
+        scaler = MatrixScaler.of(matrix[sample])
+        # The slice leaves out the scaler's missing-value indicators.
+        scaled = scaler(matrix[sample])[:, :width].astype(np.float64)
+        with warnings.catch_warnings(action="ignore"):  # A constant feature simply ranks last.
+            return np.sort(self.best_features(scaled, labels[sample], count))
 
     @abstractmethod
-    def best(self, matrix: Any, labels: Labels, count: int) -> Positions: ...
+    def best_features(self, matrix: Any, labels: Labels, count: int) -> Positions:
+        """Return the positions of the `count` best features, in any order."""
 
 
-class ChiSquared(Ranked):
+class ChiSquared(CountSelection):
+    """Feature selection by a chi-squared test on each raw feature's deciles."""
+
     cache_name = "ChiSquared"
 
-    def best(self, matrix: Any, labels: Labels, count: int) -> Positions:
+    def best_features(self, matrix: Any, labels: Labels, count: int) -> Positions:
         from sklearn.feature_selection import chi2
         from sklearn.preprocessing import OneHotEncoder
 
-        # The test counts rows, so it gets each column's bins and not its values.
-        cuts = np.quantile(matrix, np.linspace(0, 1, 11)[1:-1], axis=0)
-        bins = (matrix[None] > cuts[:, None]).sum(0) + (matrix > matrix.min(0))
+        # The test needs counts, so each feature is binned at its deciles. Its minimum gets a
+        # separate bin.
+        deciles = np.quantile(matrix, np.linspace(0, 1, 11)[1:-1], axis=0)
+        bins = (matrix[None] > deciles[:, None]).sum(0) + (matrix > matrix.min(0))
         encoder = OneHotEncoder().fit(bins)
-        owners = np.arange(matrix.shape[1]).repeat([len(own) for own in encoder.categories_])
-        return _highest(np.bincount(owners, chi2(encoder.transform(bins), labels)[0]), count)
+        bin_statistics, _ = chi2(encoder.transform(bins), labels)
+        bins_per_feature = [len(categories) for categories in encoder.categories_]
+        feature_of_bin = np.arange(matrix.shape[1]).repeat(bins_per_feature)
+        return _top_positions(np.bincount(feature_of_bin, weights=bin_statistics), count)
 
 
-class Pearson(Ranked):
+class Pearson(CountSelection):
+    """Feature selection by each raw feature's correlation with the label."""
+
     cache_name = "Pearson"
 
-    def best(self, matrix: Any, labels: Labels, count: int) -> Positions:
+    def best_features(self, matrix: Any, labels: Labels, count: int) -> Positions:
         return _most_correlated(matrix, labels, count)
 
 
-class Forward(Ranked):
+class Forward(CountSelection):
+    """Forward selection of raw features with a logistic regression."""
+
     cache_name = "Forward"
 
-    def best(self, matrix: Any, labels: Labels, count: int) -> Positions:
+    def best_features(self, matrix: Any, labels: Labels, count: int) -> Positions:
         from sklearn.feature_selection import SequentialFeatureSelector
 
-        if (folds := min(3, int(np.bincount(labels).min()))) < 2:
+        smaller_class_size = int(np.bincount(labels).min())
+        folds = min(3, smaller_class_size)
+        if folds < 2:
             raise CellError("Forward selection needs two rows of each class. Use 4 shots or more.")
-        tried = _most_correlated(matrix, labels, max(_MOST_FOR_FORWARD, 2 * count))
+        candidates = _most_correlated(matrix, labels, max(_FORWARD_CANDIDATES, 2 * count))
         selector = SequentialFeatureSelector(
-            _judge(), n_features_to_select=count, scoring="neg_log_loss", cv=folds
+            _make_logistic_regression(),
+            n_features_to_select=count,
+            scoring="neg_log_loss",
+            cv=folds,
         )
-        return np.asarray(tried[selector.fit(matrix[:, tried], labels).get_support()])
+        selector.fit(matrix[:, candidates], labels)
+        return np.asarray(candidates[selector.get_support()])
 
 
-class Elimination(Ranked):
+class Elimination(CountSelection):
+    """Recursive feature elimination with a logistic regression."""
+
     cache_name = "Elimination"
 
-    def best(self, matrix: Any, labels: Labels, count: int) -> Positions:
+    def best_features(self, matrix: Any, labels: Labels, count: int) -> Positions:
         from sklearn.feature_selection import RFE
 
-        selector = RFE(_judge(), n_features_to_select=count, step=matrix.shape[1] // 50 + 1)
+        step = matrix.shape[1] // 50 + 1  # This keeps the number of fits to about 50 at most.
+        selector = RFE(_make_logistic_regression(), n_features_to_select=count, step=step)
         return np.asarray(selector.fit(matrix, labels).get_support(indices=True))
 
 
-def _judge() -> Any:
+def _make_logistic_regression() -> Any:
     from sklearn.linear_model import LogisticRegression
 
     return LogisticRegression(solver="liblinear", random_state=0)
@@ -157,8 +200,8 @@ def _judge() -> Any:
 def _most_correlated(matrix: Any, labels: Labels, count: int) -> Positions:
     from sklearn.feature_selection import r_regression
 
-    return _highest(np.abs(r_regression(matrix, labels)), count)
+    return _top_positions(np.abs(r_regression(matrix, labels)), count)
 
 
-def _highest(worth: Any, count: int) -> Positions:
-    return np.argsort(-np.nan_to_num(worth), kind="stable")[:count]
+def _top_positions(scores: Any, count: int) -> Positions:
+    return np.argsort(-np.nan_to_num(scores), kind="stable")[:count]

@@ -1,4 +1,4 @@
-"""A language model's state for a row, as hundreds of columns."""
+"""Views that use a language model's embedding of each row as features."""
 
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -8,19 +8,25 @@ import numpy as np
 from harness.data.table import Labels, Rows
 from harness.errors import CellError, InputError
 from harness.methods.step import Context, LabelledRows
-from harness.methods.text.view import TextView, gathered
+from harness.methods.text.view import TextView, collect_batches
 
 
 class Embedding(TextView):
+    """The learner gets only those training rows whose labels the model has not seen."""
+
     def fit(self, rows: Rows, labels: Labels, context: Context) -> Rows:
-        return self.apply(self._teach(LabelledRows(rows, labels), context), context)
+        unseen_rows = self._fit_model(LabelledRows(rows, labels), context)
+        return self.apply(unseen_rows, context)
 
     def apply(self, rows: Rows, context: Context) -> Rows:
-        return gathered(rows, self.model.embed(rows, context))
+        return collect_batches(rows, self.model.embed(rows, context))
 
 
 class LlmEmbedding(Embedding):
-    """The last hidden state where the answer would come, in a prompt without shots."""
+    """The LLM's embedding of each row, from a zero-shot prompt.
+
+    It is the last hidden state at the position from which the answer would be predicted.
+    """
 
     source = "llm"
     uses_labels = False
@@ -47,7 +53,10 @@ class LlmEmbedding(Embedding):
 
 
 class EncoderEmbedding(Embedding):
-    """The encoder is tuned on the first half of each class, and the learner gets the second."""
+    """The fine-tuned encoder's embedding of each row.
+
+    The encoder is fine-tuned on the first half of each class, and the learner gets the second half.
+    """
 
     source = "encoder"
 
@@ -62,8 +71,9 @@ class EncoderEmbedding(Embedding):
             raise CellError(
                 "The encoder and the learner each need both classes. Use 4 shots or more."
             )
-        return training.take(np.concatenate([c[: len(c) // 2] for c in classes])), context
+        first_halves = [positions[: len(positions) // 2] for positions in classes]
+        return training.take(np.concatenate(first_halves)), context
 
     def fit(self, rows: Rows, labels: Labels, context: Context) -> Rows:
-        self.notes.append("half of the rows tune the encoder")
+        self.notes.append("half of the training rows are used to fine-tune the encoder")
         return super().fit(rows, labels, context)

@@ -1,4 +1,4 @@
-"""A reader that learns by changing weights. They are stored, and a stopped fine-tune goes on."""
+"""The base class of the text models that are fine-tuned."""
 
 from abc import abstractmethod
 from collections.abc import Callable
@@ -20,26 +20,35 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 
 
-class Record(BaseModel):
+class FineTuningRecord(BaseModel):
+    """The summary of a finished fine-tuning, which is stored next to its weights."""
+
     seconds: float
     epochs: int
     best_epoch: int
-    validation: list[float]  # each epoch's figure
+    validation: list[float]  # The validation metric after each epoch.
     notes: list[str] = []
 
 
 class FineTunedModel(TextModel):
+    """A text model whose fine-tuned weights are cached. An interrupted fine-tuning resumes."""
+
     fine_tunes = True
     _scorer: Any
 
     def prepare(self, rows: Rows, labels: Labels, context: Context) -> None:
         if len(np.unique(labels)) < 2:
-            raise CellError("Tuning needs a row of each class. Use more shots.")
-        order = np.argsort(rows.index.to_numpy())  # the same rows in any order share a model
+            raise CellError("Fine-tuning needs a row of each class. Use more shots.")
+        # Sorting lets the same rows in any order share one cached model.
+        order = np.argsort(rows.index.to_numpy())
         super().prepare(rows.iloc[order], labels[order], context)
-        epochs, steps = self.settings.extent(labels, context.validation is not None)
-        self.tuning_passes = 3 * epochs * min(len(rows), steps * self.settings.batch_size)
-        self._record = context.cache.slot(self.key, "model.json").parsed(Record.model_validate_json)
+        has_validation = context.validation is not None
+        epochs, steps = self.settings.count_epochs_and_steps(labels, has_validation)
+        rows_per_epoch = min(len(rows), steps * self.settings.batch_size)
+        self.tuning_passes = 3 * epochs * rows_per_epoch  # A backward pass counts as two.
+        self._record = context.cache.slot(self.key, "model.json").parsed(
+            FineTuningRecord.model_validate_json
+        )
         if self._record:
             self.tuning_passes = 0
         self._scorer = None
@@ -48,7 +57,8 @@ class FineTunedModel(TextModel):
         self.prepare(rows, labels, context)
         if record := self._record:
             context.cache.cost.stored_seconds += record.seconds
-        record = record or self._tune(context)
+        else:
+            record = self._tune(context)
         self.notes += record.notes
         if record.best_epoch < record.epochs:
             self.notes.append("stopped early")
@@ -62,37 +72,38 @@ class FineTunedModel(TextModel):
         context.cache.slot(self.key, "weights.safetensors").write(state["weights"].content)
         self._scorer = None
 
-    def forget(self, context: Context) -> None:
+    def discard_weights(self, context: Context) -> None:
         context.cache.slot(self.key, "weights.safetensors").clear()
         self._scorer = None
 
     def scorer(self, context: Context) -> Any:
-        """The tuned model, ready to score."""
+        """Return the fine-tuned model, ready to score. It is loaded on first use."""
         if self._scorer is None:
             with context.cache.cost.start_up():
                 from harness.methods.text.training import parse_weights
 
                 slot = context.cache.slot(self.key, "weights.safetensors")
-                if (weights := slot.parsed(parse_weights)) is None:
+                weights = slot.parsed(parse_weights)
+                if weights is None:
                     self._tune(context)
                     weights = slot.parsed(parse_weights)
-                self._scorer = self._on_device(lambda: self._load_scorer(weights), context)
+                self._scorer = self._run_on_device(lambda: self._load_scorer(weights), context)
         return self._scorer
 
-    def _on_device(self, work: Callable[[], Result], context: Context) -> Result:
+    def _run_on_device(self, work: Callable[[], Result], context: Context) -> Result:
         """Run work that loads the model, on a device that an engine may be using too."""
-        way_out = "Use a smaller model, a lower batch_size or --engine device=cpu."
+        advice = "Use a smaller model, a lower batch_size or --engine device=cpu."
         try:
-            with explain_out_of_memory(f"for {self.settings.model}", way_out):
+            with explain_out_of_memory(f"for {self.settings.model}", advice):
                 return context.engines.beside(work)
         finally:
-            if self.engine.where != "cpu":  # the optimizer and the activations took gigabytes
+            if self.engine.where != "cpu":  # The optimizer and the activations took gigabytes.
                 free_memory()
 
-    def _tune(self, context: Context) -> Record:
-        return self._on_device(lambda: self._tune_and_store(context), context)
+    def _tune(self, context: Context) -> FineTuningRecord:
+        return self._run_on_device(lambda: self._tune_and_store(context), context)
 
-    def _tune_and_store(self, context: Context) -> Record:
+    def _tune_and_store(self, context: Context) -> FineTuningRecord:
         cache = context.cache
         with cache.cost.start_up():
             import safetensors.torch
@@ -101,33 +112,34 @@ class FineTunedModel(TextModel):
             from harness.methods.text.training import Tuner
 
             torch.manual_seed(context.seed)
-            network = self._network()
-        lesson = self._lesson(network, context)
-        tuner = Tuner(lesson, self.settings, self.engine.dtype, context.seed)
+            network = self._build_network()
+        training_set = self._make_training_set(network, context)
+        tuner = Tuner(training_set, self.settings, self.engine.dtype, context.seed)
         checkpoint = cache.slot(self.key, "checkpoint.safetensors")
-        weights = self._to_store(tuner.run(checkpoint, context.report))
+        weights = self._convert_for_storage(tuner.run(checkpoint, context.report))
         cache.cost.stored_seconds += tuner.earlier_seconds
-        record = Record(
+        record = FineTuningRecord(
             seconds=tuner.seconds,
             epochs=tuner.epochs,
             best_epoch=tuner.best_epoch,
             validation=tuner.history if context.validation else [],
-            notes=list(lesson.notes),
+            notes=list(training_set.notes),
         )
         cache.slot(self.key, "weights.safetensors").write(safetensors.torch.save(weights))
         cache.slot(self.key, "model.json").write(record.model_dump_json(indent=1).encode())
         checkpoint.clear()
         return record
 
-    def _to_store(self, weights: "Weights") -> "Weights":
+    def _convert_for_storage(self, weights: "Weights") -> "Weights":
+        """Convert the trained weights to the form in which they are stored."""
         return weights
 
     @abstractmethod
-    def _network(self) -> Any:
-        """Untuned."""
+    def _build_network(self) -> Any:
+        """Load the pretrained network, without fine-tuned weights."""
 
     @abstractmethod
-    def _lesson(self, network: Any, context: Context) -> "TrainingSet": ...
+    def _make_training_set(self, network: Any, context: Context) -> "TrainingSet": ...
 
     @abstractmethod
     def _load_scorer(self, weights: "Weights") -> Any: ...

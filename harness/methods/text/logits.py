@@ -1,4 +1,4 @@
-"""A language model's log-odds of fraud, as one column."""
+"""Views that use a language model's log-odds of fraud as one feature."""
 
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -11,12 +11,12 @@ from harness.errors import CellError
 from harness.methods.step import Context, LabelledRows
 from harness.methods.text.llm import PromptedLlm
 from harness.methods.text.model import TextModel
-from harness.methods.text.view import TextView, gathered
+from harness.methods.text.view import TextView, collect_batches
 from harness.prompts.selection import balanced_windows
 
 
 class Logits(TextView):
-    """New rows get the learner's own score. Training rows are scored fold by fold."""
+    """Training rows get out-of-fold scores, and new rows that of a model fitted on all folds."""
 
     folds: ClassVar[int]
 
@@ -27,16 +27,19 @@ class Logits(TextView):
 
     def fit(self, rows: Rows, labels: Labels, context: Context) -> Rows:
         training = LabelledRows(rows, labels)
-        if (folds := min(self.folds, int(np.bincount(labels, minlength=2).min()))) < 2:
+        smaller_class_size = int(np.bincount(labels, minlength=2).min())
+        folds = min(self.folds, smaller_class_size)
+        if folds < 2:
             raise CellError("Cross-fitting needs two rows of each class. Use 4 shots or more.")
         parts = []
         # Leaving out one row at a time would leak its label through the class balance.
-        for held in balanced_windows(labels, folds):
+        for held_out in balanced_windows(labels, folds):
+            other_folds = training.take(np.delete(np.arange(len(rows)), held_out))
             model = self.new_model()
-            model.fit(*training.take(np.delete(np.arange(len(rows)), held)), context)
-            parts.append(_log_odds(model, rows.iloc[held], context))
-            model.forget(context)
-        self._teach(training, context)
+            model.fit(*other_folds, context)
+            parts.append(_log_odds(model, rows.iloc[held_out], context))
+            model.discard_weights(context)
+        self._fit_model(training, context)
         return pd.concat(parts).loc[rows.index]
 
     def apply(self, rows: Rows, context: Context) -> Rows:
@@ -44,13 +47,20 @@ class Logits(TextView):
 
 
 class EncoderLogits(Logits):
-    source, folds = "encoder", 3
+    """The fine-tuned encoder's log-odds of fraud, as one out-of-fold feature."""
+
+    source = "encoder"
+    folds = 3
 
 
 class LlmLogits(Logits):
-    """Where all labels may be used, the prompt's few shots are held back from the learner."""
+    """The prompted LLM's log-odds of fraud, as one out-of-fold feature.
 
-    source, folds = "llm", 4
+    With `--shots all` there are no folds. The prompt's few shots are held back from the learner.
+    """
+
+    source = "llm"
+    folds = 4
     fixed: ClassVar[dict[str, Any]] = {"select": "random"}
     model: PromptedLlm
 
@@ -65,17 +75,20 @@ class LlmLogits(Logits):
                 "The prompt's shots would take every training row of one class. Raise"
                 " --train-rows, or lower llm.examples."
             )
-        shots = self.model.examples_among(training.labels, context.seed)
+        shots = self.model.draw_shots(training.labels, context.seed)
         return training.take(shots), replace(context, validation=None)
 
     def fit(self, rows: Rows, labels: Labels, context: Context) -> Rows:
         if not context.validation:
             return super().fit(rows, labels, context)
-        others = self._teach(LabelledRows(rows, labels), context)
-        self.notes.append(f"{len(rows) - len(others)} rows held back as shots")
-        return self.apply(others, context)
+        unseen_rows = self._fit_model(LabelledRows(rows, labels), context)
+        self.notes.append(f"{len(rows) - len(unseen_rows)} rows held back as shots")
+        return self.apply(unseen_rows, context)
 
 
 def _log_odds(model: TextModel, rows: Rows, context: Context) -> Rows:
-    members = [gathered(rows, model.apply(rows, context, at)) for at in range(model.members)]
-    return pd.DataFrame(np.mean(members, axis=0), rows.index)
+    """Return each row's mean score over the model's members, as one column."""
+    member_scores = [
+        collect_batches(rows, model.apply(rows, context, member)) for member in range(model.members)
+    ]
+    return pd.DataFrame(np.mean(member_scores, axis=0), rows.index)

@@ -1,4 +1,4 @@
-"""What the learners that read rows as text have in common."""
+"""The base class of the learners that read each row as text."""
 
 import hashlib
 from abc import abstractmethod
@@ -25,116 +25,153 @@ from harness.prompts.template import Template
 from harness.store.cache import Outputs
 from harness.store.state import State
 
-_ROWS_AT_ONCE = 4096  # bounds the memory that text and token ids take
-_GPU_ROWS = 25  # for each that a CPU gets
+_ROWS_AT_ONCE = 4096  # This bounds the memory that text and token ids take.
+_GPU_ROW_FACTOR = 25  # Default row limits are this many times as large on a GPU as on a CPU.
+
+MODEL_DESCRIPTION = "The model is given as a Hugging Face Hub id, as id@revision or as a folder."
 
 
 class TextModelSettings(Strict):
-    model: str
-    dtype: Dtype = "auto"
-    order: Literal["task", "reversed", "shuffled"] = "task"
-    digits: int | None = Field(default=None, ge=1, le=17)
-    columns: int | None = Field(default=None, ge=1)
+    model: str = Field(description=MODEL_DESCRIPTION)
+    dtype: Dtype = Field(
+        default="auto",
+        description="The model computes in this precision. 'auto' chooses one for the device.",
+    )
+    order: Literal["task", "reversed", "shuffled"] = Field(
+        default="task",
+        description="The text lists the columns in the task's order, in reverse, or shuffled by"
+        " the seed.",
+    )
+    digits: int | None = Field(
+        default=None,
+        ge=1,
+        le=17,
+        description="Numbers are rounded to this many significant digits. By default, each column"
+        " keeps its format.",
+    )
+    columns: int | None = Field(
+        default=None,
+        ge=1,
+        description="The text shows only this many columns, those most associated with the label."
+        " By default, it shows all of them.",
+    )
 
 
 @dataclass(frozen=True)
-class Size:
-    """Tokens of some rows' prompts."""
+class TokenCounts:
+    """The number of tokens in the prompts of some rows."""
 
-    read: int
-    prefixes: int  # of those, the ones in shared prefixes, each prefix counted once
-    own: int
-    longest: int
+    read: int  # All tokens of all prompts.
+    prefixes: int  # The tokens in shared prefixes, with each prefix counted once.
+    own: int  # The tokens outside the shared prefixes.
+    longest: int  # The context length that the longest prompt needs.
 
 
 class TextModel(Learner):
-    """What a reader makes of a row is stored, so its own cell and its views compute it once."""
+    """A learner that turns each row into text and passes it to a language model.
+
+    Its outputs are cached by row, so the learner and the views built on it compute each only once.
+    """
 
     slow = True
     reads_text = True
     takes_views = False
     can_refit = False
     fine_tunes: ClassVar[bool] = False
-    templates: ClassVar[tuple[str, ...]]  # unless a run names others
-    token_effort: ClassVar[float] = 1  # rough, and used only for the time left
-    tuning_passes = (
-        0  # after `prepare`: rows left to read in tuning, a backward pass counting as two
-    )
-    _limit: int | None
+    templates: ClassVar[tuple[str, ...]]  # The templates to use if a run names none.
+    token_effort: ClassVar[float] = 1  # A rough cost per token, only for estimating the time left.
+    # After `prepare`: the fine-tuning work that remains, in forward passes over one row. A backward
+    # pass counts as two.
+    tuning_passes = 0
+    _context_length: int | None
 
     def __init__(self, settings: Any, template: Template, engine: EngineSpec) -> None:
         super().__init__(settings)
-        self.template, self.engine = template, engine
+        self.template = template
+        self.engine = engine
 
     @classmethod
     def choose_engine(cls, settings: Any, options: dict[str, Any]) -> EngineSpec:
-        device = {
+        """Choose where the model runs. By default it runs on the transformers backend."""
+        device_options = {
             key: value
             for key, value in options.items()
             if key in ("device", "trust_remote_code", CLUSTER_DEVICE, CLUSTER_DTYPE)
         }
-        return choose_engine(settings.model, "transformers", settings.dtype, None, device)
+        return choose_engine(settings.model, "transformers", settings.dtype, None, device_options)
 
     def identity(self, task: Task) -> Any:
-        wording = {"columns", "question", "label_words", "amount"}
-        wording |= {"narrative"} if self.template.tells else set()
-        return {
+        task_fields = {"columns", "question", "label_words", "amount"}
+        if self.template.tells:
+            task_fields.add("narrative")
+        identity = {
             "settings": self.settings.model_dump(exclude={"model", "backend", "dtype", "url"}),
             "template": self.template.identity,
             "engine": self.engine.identity(),
-            "task": task.model_dump(include=wording),
-        } | ({"personal": sorted(task.personal)} if task.personal else {})
+            "task": task.model_dump(include=task_fields),
+        }
+        if task.personal:
+            identity["personal"] = sorted(task.personal)
+        return identity
 
-    def rows_to_afford(self, on_cpu: int) -> int:
-        return on_cpu * (1 if self.engine.where == "cpu" else _GPU_ROWS)
+    def row_limit_for_device(self, cpu_limit: int) -> int:
+        """Scale a row limit that suits a CPU to the device that the model runs on."""
+        return cpu_limit if self.engine.where == "cpu" else cpu_limit * _GPU_ROW_FACTOR
 
     def prepare(self, rows: Rows, labels: Labels, context: Context) -> None:
-        """All of fitting that needs no weights."""
+        """Do the part of fitting that does not need the model's weights."""
         self.notes = []
         self._training = LabelledRows(rows, labels)
-        self._open(self._choose_columns(context), context.unlabelled, context)
+        self._set_up_prompts(self._choose_columns(context), context.unlabelled, context)
         self.check_template(context.unlabelled)
-        seen = [self._training, context.validation or self._training]
-        digest = hashlib.sha256(b"|".join(p.rows.index.to_numpy().tobytes() for p in seen))
-        digest.update(b"|".join(part.labels.tobytes() for part in seen))
-        seed = context.seed if self.uses_seed("all" if context.validation else len(rows)) else None
+
+        labelled_sets = [self._training, context.validation or self._training]
+        row_ids = b"|".join(part.rows.index.to_numpy().tobytes() for part in labelled_sets)
+        digest = hashlib.sha256(row_ids)
+        digest.update(b"|".join(part.labels.tobytes() for part in labelled_sets))
+        uses_seed = self.uses_seed("all" if context.validation else len(rows))
         self.key: list[Any] = [
             self.cache_name,
             self.version,
             self.identity(context.task),
             digest.hexdigest(),
-            seed,
+            context.seed if uses_seed else None,
         ]
 
     def fit(self, rows: Rows, labels: Labels, context: Context) -> None:
         self.prepare(rows, labels, context)
 
     def save(self, context: Context) -> State:
-        return {"columns": collect_column_facts(self._wording.columns)}
+        return {"columns": collect_column_facts(self._format.columns)}
 
     def load(self, state: State, context: Context) -> None:
-        self._open(list(state["columns"]), state["columns"], context)
+        self._set_up_prompts(list(state["columns"]), state["columns"], context)
         self.key = [uuid4().hex]
 
-    def forget(self, context: Context) -> None:
-        """Free what is stored for scoring further rows."""
+    def discard_weights(self, context: Context) -> None:
+        """Delete any fine-tuned weights, once no more rows will be scored with them."""
 
     def apply(self, rows: Rows, context: Context, member: int = 0) -> Iterator[Scores]:
-        for ids, values, tokens in self._stored(
+        batches = self._cached_outputs(
             member, rows, context, lambda block: self._score(block, context, member)
-        ):
+        )
+        for ids, values, tokens in batches:
             yield Scores(ids, values[:, 0], tokens)
 
     def embed(self, rows: Rows, context: Context) -> Iterator[Outputs]:
-        return self._stored("embedding", rows, context, lambda block: self._embed(block, context))
+        """Yield the rows' embeddings in batches, in any order."""
+        return self._cached_outputs(
+            "embedding", rows, context, lambda block: self._embed(block, context)
+        )
 
     def stored_keys(self) -> list[Any]:
-        """After `prepare`: where its weights and its outputs are, if they are stored."""
-        return [self.key, *([self.key, what] for what in (*range(self.members), "embedding"))]
+        """After `prepare`: the cache keys of its weights and of each kind of output."""
+        output_names = [*range(self.members), "embedding"]
+        return [self.key, *([self.key, name] for name in output_names)]
 
     def check_template(self, rows: Rows) -> None:
         """Raise now what the template would raise on a missing value or a zero in these rows."""
-        self._wording.check(rows)
+        self._format.check(rows)
 
     @abstractmethod
     def example_text(self, row: Rows, redact: Callable[[list[int]], Rows]) -> str:
@@ -148,19 +185,22 @@ class TextModel(Learner):
         """Its `column_weights`, if it has such weights and needs no training to give them."""
         return None
 
-    def fits(self, needed: int) -> bool:
-        return not self._limit or needed <= self._limit
+    def fits(self, token_count: int) -> bool:
+        """Whether a prompt of this many tokens fits in the model's context."""
+        return not self._context_length or token_count <= self._context_length
 
-    def check_length(self, needed: int, what: str = "A prompt") -> None:
-        if not self.fits(needed):
+    def check_length(self, token_count: int, subject: str = "A prompt") -> None:
+        """Raise a TooLongError if a prompt of this many tokens does not fit."""
+        if not self.fits(token_count):
             raise TooLongError(
-                f"{what} needs {needed:,} tokens, and {self.settings.model} holds {self._limit:,}."
-                f" Use {self._other_way()}--columns N, a shorter template or a model with a longer"
-                " context."
+                f"{subject} needs {token_count:,} tokens, but {self.settings.model} has a context"
+                f" length of {self._context_length:,}. Use {self._overflow_hint()}--columns N, a"
+                " shorter template or a model with a longer context."
             )
 
     @abstractmethod
-    def size(self, rows: Rows) -> Size: ...
+    def size(self, rows: Rows) -> TokenCounts:
+        """Count the tokens in the prompts for these rows."""
 
     @abstractmethod
     def _score(self, rows: Rows, context: Context, member: int) -> Iterator[Outputs]: ...
@@ -168,45 +208,65 @@ class TextModel(Learner):
     def _embed(self, rows: Rows, context: Context) -> Iterator[Outputs]:
         raise NotImplementedError
 
-    def _other_way(self) -> str:
-        """What else helps with text that is too long."""
+    def _overflow_hint(self) -> str:
+        """The option, followed by a comma, that makes this learner accept text that is too long."""
         return ""
 
-    def _stored(
-        self, what: Any, rows: Rows, context: Context, compute: Callable[[Rows], Iterator[Outputs]]
+    def _cached_outputs(
+        self,
+        output_name: int | str,
+        rows: Rows,
+        context: Context,
+        compute: Callable[[Rows], Iterator[Outputs]],
     ) -> Iterator[Outputs]:
-        def in_blocks(missing: Rows) -> Iterator[Outputs]:
+        """Yield the rows' outputs, and call `compute` only for those that are not in the cache."""
+
+        def compute_in_blocks(uncached: Rows) -> Iterator[Outputs]:
             done = 0
-            for start in range(0, len(missing), _ROWS_AT_ONCE):
-                for outputs in compute(missing.iloc[start : start + _ROWS_AT_ONCE]):
+            for start in range(0, len(uncached), _ROWS_AT_ONCE):
+                for outputs in compute(uncached.iloc[start : start + _ROWS_AT_ONCE]):
                     done += len(outputs.rows)
-                    context.report(f"reading, {done:,} of {len(missing):,} rows")
+                    context.report(f"reading, {done:,} of {len(uncached):,} rows")
                     yield outputs
 
-        return context.cache.by_row([self.key, what], rows, in_blocks)
+        return context.cache.by_row([self.key, output_name], rows, compute_in_blocks)
 
-    def _open(self, keys: list[str], training: Any, context: Context) -> None:
-        """Get ready to turn rows with these columns into tokens."""
-        task, columns = context.task, describe_columns(context.task, keys, training)
-        self._wording = PromptFormat(
+    def _set_up_prompts(self, keys: list[str], training: Any, context: Context) -> None:
+        """Get ready to turn rows with these columns into tokens.
+
+        `training` is either the training rows or the column statistics saved from them.
+        """
+        task = context.task
+        columns = describe_columns(task, keys, training)
+        self._format = PromptFormat(
             self.template, task, columns, task.label_words, self.settings.digits
         )
 
     def _choose_columns(self, context: Context) -> list[str]:
-        settings, task = self.settings, context.task
+        """Return the columns that the text shows, in the order in which it shows them."""
+        settings = self.settings
         rows, labels = self._training
         keys = list(rows.columns)
         if settings.columns and settings.columns < len(keys):
             keys = informative_columns(rows, labels, settings.columns)
             if not len(rows):
-                self.notes.append(f"no labels to choose columns on, so the first {len(keys)}")
+                self.notes.append(
+                    f"feature selection needs labels, so it kept the first {len(keys)} of the"
+                    " columns"
+                )
         if settings.order == "reversed":
             keys.reverse()
         elif settings.order == "shuffled":
-            keys = [keys[at] for at in np.random.default_rng(context.seed).permutation(len(keys))]
-        told = {key for sentence in task.sentences() for key in sentence[1::2]}
-        if self.template.tells and (unknown := sorted(told - {*rows.columns, *task.drop})):
+            permutation = np.random.default_rng(context.seed).permutation(len(keys))
+            keys = [keys[index] for index in permutation]
+
+        task = context.task
+        # The parts of a sentence alternate between text and column keys.
+        narrative_keys = {key for sentence in task.sentences() for key in sentence[1::2]}
+        unknown_keys = narrative_keys - {*rows.columns, *task.drop}
+        if self.template.tells and unknown_keys:
             self.notes.append(
-                f"the narrative's sentences on '{unknown[0]}', which is no feature, are left out"
+                f"the narrative's sentences on '{min(unknown_keys)}' are left out, because it is"
+                " not a feature"
             )
         return keys

@@ -1,4 +1,4 @@
-"""A BERT-like model whose token states are pooled into an embedding, and that into a score."""
+"""The encoder's network: a BERT-like model, a pooling layer and a linear classification head."""
 
 import copy
 from collections.abc import Iterator, Sequence
@@ -14,74 +14,92 @@ from harness.engines.base import Ids
 from harness.engines.memory import free_memory, is_out_of_memory
 from harness.engines.streams import count_streams, run_in_streams
 
+# The number of tokens in a batch for scoring, including padding.
 _CPU_TOKENS = 768
 _GPU_TOKENS = 16384
 
 
 class Encoded(NamedTuple):
+    """The encoder's outputs for a batch of rows."""
+
     log_odds: Tensor
     embedding: Tensor
-    weights: Tensor  # of each token in the embedding; padding has none
+    weights: Tensor  # Each token's pooling weight, which is zero for padding.
 
 
 class PooledEncoder(nn.Module):
-    NEW = frozenset({"relevance.weight", "head.weight", "head.bias"})
+    """Pools the hidden states of a row's tokens into an embedding, and maps that to log-odds."""
+
+    # These parameters are not pretrained.
+    NEW_PARAMETERS = frozenset({"relevance.weight", "head.weight", "head.bias"})
 
     def __init__(self, body: Any, pooling: str, tuned_layers: int | None, dropout: float) -> None:
-        """With `tuned_layers`, only so many from the top learn; without, every weight does."""
+        """Only the top `tuned_layers` layers of the body are trained. With None, all of it is."""
         super().__init__()
-        self.body, self.pooling = body, pooling
+        self.body = body
+        self.pooling = pooling
         if hasattr(body, "pooler"):
             body.pooler = None
-        # At zero, attention pooling begins as the mean, and the score as even odds.
+        # With zero weights, attention pooling starts as mean pooling, and the log-odds as zero.
         self.relevance = nn.Linear(body.config.hidden_size, 1, bias=False)
         self.head = nn.Linear(body.config.hidden_size, 1)
-        for name in self.NEW:
+        for name in self.NEW_PARAMETERS:
             nn.init.zeros_(self.get_parameter(name))
         for module in body.modules():
             if isinstance(module, nn.Dropout):
                 module.p = dropout
         depth = body.config.num_hidden_layers
-        stacks = [m for m in body.modules() if isinstance(m, nn.ModuleList) and len(m) == depth]
-        if tuned_layers and stacks:
+        layer_stacks = [
+            module
+            for module in body.modules()
+            if isinstance(module, nn.ModuleList) and len(module) == depth
+        ]
+        if tuned_layers and layer_stacks:
             body.requires_grad_(False)
-            stacks[0][-tuned_layers:].requires_grad_(True)
+            layer_stacks[0][-tuned_layers:].requires_grad_(True)
         self.to(body.device)
-        if body.device.type == "cpu":  # the fused kernel's backward pass is slow on short rows
+        if body.device.type == "cpu":  # The fused kernel's backward pass is slow on short rows.
             body.set_attn_implementation("eager")
 
     def forward(self, rows: Sequence[Ids]) -> Encoded:
         lengths = np.array([len(row) for row in rows])
-        real = np.arange(lengths.max()) < lengths[:, None]
-        padded = np.full(real.shape, self.body.config.pad_token_id or 0)
-        padded[real] = np.concatenate(rows)
-        ids, mask = (torch.from_numpy(part).to(self.body.device) for part in (padded, real))
+        is_token = np.arange(lengths.max()) < lengths[:, None]
+        padded = np.full(is_token.shape, self.body.config.pad_token_id or 0)
+        padded[is_token] = np.concatenate(rows)
+        ids = torch.from_numpy(padded).to(self.body.device)
+        mask = torch.from_numpy(is_token).to(self.body.device)
         states = self.body(input_ids=ids, attention_mask=mask).last_hidden_state.float()
         with torch.autocast(states.device.type, enabled=False):
             if self.pooling == "attention":
                 weights = self.relevance(states)[..., 0].masked_fill(~mask, -torch.inf).softmax(-1)
             elif self.pooling == "mean":
                 weights = mask / mask.sum(-1, keepdim=True)
-            else:
+            else:  # All the weight goes to the first token, [CLS].
                 weights = states.new_zeros(mask.shape).index_fill_(1, ids.new_zeros(1), 1)
             embedding = (weights[:, None] @ states)[:, 0]
             return Encoded(self.head(embedding)[:, 0], embedding, weights)
 
 
 class FrozenEncoder:
-    """A copy for scoring only: products in `dtype`, with weights laid out once on a CPU."""
+    """A copy of an encoder for inference, whose linear layers compute in `dtype`.
+
+    On a CPU, their weights are packed once into oneDNN's layout.
+    """
 
     def __init__(self, encoder: PooledEncoder, dtype: str) -> None:
-        table = encoder.body.get_input_embeddings().weight
-        self.encoder = copy.deepcopy(encoder, {id(table): table}).eval()
-        self.dtype, self.device = getattr(torch, dtype), encoder.body.device.type
+        # The copy shares the token embeddings, which are large and stay unchanged.
+        embeddings = encoder.body.get_input_embeddings().weight
+        self.encoder = copy.deepcopy(encoder, {id(embeddings): embeddings}).eval()
+        self.dtype = getattr(torch, dtype)
+        self.device = encoder.body.device.type
         for module in self.encoder.body.modules():
             if type(module) is nn.Linear:
                 module.to(self.dtype)
         on_cpu = self.device == "cpu"
         if on_cpu and onednn.supports(self.dtype):
             onednn.pack_weights(self.encoder.body)
-        self.streams, self.tokens = (count_streams(), _CPU_TOKENS) if on_cpu else (1, _GPU_TOKENS)
+        self.streams = count_streams() if on_cpu else 1
+        self.batch_tokens = _CPU_TOKENS if on_cpu else _GPU_TOKENS
         onednn.keep_freed_memory()
 
     @torch.inference_mode()
@@ -90,34 +108,41 @@ class FrozenEncoder:
             return Encoded(*(part.cpu() for part in self.encoder(rows)))
 
     def batches(self, rows: Sequence[Ids]) -> Iterator[tuple[list[int], Encoded]]:
-        """Longest first, so that little is padding and the streams finish together."""
-        queue = sorted(range(len(rows)), key=lambda at: -len(rows[at]))
+        """Yield each batch's positions in `rows` and its outputs.
+
+        The longest rows come first, so that there is little padding and the streams finish
+        together. If the device runs out of memory, the remaining rows get batches of half the size.
+        """
+        queue = sorted(range(len(rows)), key=lambda position: -len(rows[position]))
         while queue:
-            planned = self._plan(queue, rows)
-            batches = [[rows[at] for at in places] for places in planned]
+            planned = self._plan_batches(queue, rows)
+            batches = [[rows[position] for position in positions] for positions in planned]
             done = 0
             try:
                 results = run_in_streams(self.encode, batches, self.streams)
-                for places, encoded in zip(planned, results, strict=True):
-                    yield places, encoded
-                    done += len(places)
+                for positions, encoded in zip(planned, results, strict=True):
+                    yield positions, encoded
+                    done += len(positions)
             except RuntimeError as error:
-                if not is_out_of_memory(error) or self.tokens <= len(rows[queue[done]]):
+                if not is_out_of_memory(error) or self.batch_tokens <= len(rows[queue[done]]):
                     raise
-                self.tokens //= 2
-            if queue := queue[done:]:  # out here, the traceback no longer holds the tensors
+                self.batch_tokens //= 2
+            queue = queue[done:]
+            if queue:  # Outside the `except` block, the traceback no longer holds the tensors.
                 free_memory()
 
-    def _plan(self, queue: list[int], rows: Sequence[Ids]) -> list[list[int]]:
+    def _plan_batches(self, queue: list[int], rows: Sequence[Ids]) -> list[list[int]]:
         planned = []
         start = 0
         while start < len(queue):
-            planned.append(queue[start : start + max(1, self.tokens // len(rows[queue[start]]))])
-            start += len(planned[-1])
+            padded_length = len(rows[queue[start]])
+            batch_size = max(1, self.batch_tokens // padded_length)
+            planned.append(queue[start : start + batch_size])
+            start += batch_size
         return planned
 
     def log_odds(self, rows: Sequence[Ids]) -> NDArray[np.float64]:
         scores = np.empty(len(rows))
-        for places, encoded in self.batches(rows):
-            scores[places] = encoded.log_odds.numpy()
+        for positions, encoded in self.batches(rows):
+            scores[positions] = encoded.log_odds.numpy()
         return scores

@@ -1,4 +1,4 @@
-"""What the views that come from a language model have in common."""
+"""The base class of the views whose features come from a language model."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterable
@@ -16,18 +16,21 @@ from harness.store.state import State
 
 
 class TextView(View):
+    """A view that wraps a text model and takes that model's settings."""
+
     slow = True
     reads_text = True
-    source: ClassVar[str]  # the learner whose settings and model it takes
-    fixed: ClassVar[dict[str, Any]] = {}  # that learner's settings which it cannot follow
+    source: ClassVar[str]  # The name of the learner whose settings and model it takes.
+    fixed: ClassVar[dict[str, Any]] = {}  # The values that override that learner's settings.
 
     def __init__(self, new_model: Callable[[], TextModel]) -> None:
         super().__init__()
-        self.new_model, self.model = new_model, new_model()
+        self.new_model = new_model
+        self.model = new_model()
 
     @classmethod
     def adapt(cls, settings: Any) -> Any:
-        """Its source's settings, as this view takes them."""
+        """Return the source learner's settings with the `fixed` values applied."""
         return settings.model_copy(update=cls.fixed)
 
     def identity(self, task: Task) -> Any:
@@ -40,7 +43,7 @@ class TextView(View):
         self.model.load(state, context)
 
     def max_training_rows(self) -> int | None:
-        return self.model.max_training_rows() or self.model.rows_to_afford(1000)
+        return self.model.max_training_rows() or self.model.row_limit_for_device(1000)
 
     def max_validation_rows(self) -> int | None:
         return self.model.max_validation_rows()
@@ -49,18 +52,18 @@ class TextView(View):
     def model_training_rows(
         self, training: LabelledRows, context: Context
     ) -> tuple[LabelledRows, Context]:
-        """What the reader of new rows learns from."""
+        """Return the rows and the context for fitting the model that transforms new rows."""
 
-    def _teach(self, training: LabelledRows, context: Context) -> Rows:
-        """Returns the training rows whose labels the reader has not seen."""
-        taught, own_context = self.model_training_rows(training, context)
-        self.model.fit(*taught, own_context)
+    def _fit_model(self, training: LabelledRows, context: Context) -> Rows:
+        """Fit the model, and return the training rows whose labels it has not seen."""
+        model_training, model_context = self.model_training_rows(training, context)
+        self.model.fit(*model_training, model_context)
         self.notes += self.model.notes
-        return training.rows.drop(taught.rows.index)
+        return training.rows.drop(model_training.rows.index)
 
 
-def gathered(rows: Rows, batches: Iterable[tuple[Any, Any, Any]]) -> Rows:
-    """Batches in any order, written straight into the one matrix."""
+def collect_batches(rows: Rows, batches: Iterable[tuple[Any, Any, Any]]) -> Rows:
+    """Write batches of outputs, which may come in any order, into one matrix without copies."""
     matrix = None
     for ids, values, _ in batches:
         if not np.isfinite(values).all():
