@@ -65,7 +65,8 @@ def test_4_no_prompt_holds_the_row_that_it_asks_about(shots, models, frame, monk
     options = models | {"data": frame, "shots": shots, "train_rows": 60}
     job, (features, labels) = fit_views("lightgbm:raw+llm-logits", **options)
     assert len(features) == (12 if shots == 12 else 44)
-    assert len(calls) == (4 if shots == 12 else 1)
+    # There is one call for each fold, or else one each for the training and the validation rows.
+    assert len(calls) == (4 if shots == 12 else 2)
     assert labels.tolist() == frame["isFraud"][features.index].tolist()
     for rows, prompt_shots in calls:
         assert (
