@@ -1,4 +1,4 @@
-"""Task, template and experiment files: finding them, reading them and explaining their errors."""
+"""Finding and reading task, template and experiment files, and explaining errors in them."""
 
 import re
 from dataclasses import dataclass
@@ -10,13 +10,13 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from harness.errors import InputError, suggest
 
-_DEEPEST = 20
-_MOST_VALUES = 100_000
-_LARGEST_FILE = 2_000_000  # bytes
+_MAX_DEPTH = 20
+_MAX_VALUES = 100_000
+_MAX_FILE_BYTES = 2_000_000
 
 
 class Strict(BaseModel):
-    """Settings that refuse unknown keys."""
+    """An immutable pydantic model that refuses unknown keys."""
 
     model_config = ConfigDict(
         extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False
@@ -28,7 +28,7 @@ Model = TypeVar("Model", bound=BaseModel)
 
 @dataclass(frozen=True)
 class Library:
-    """Named files: those in the working directory's `folder` first, then the built-in ones."""
+    """Named files of one kind. A file in the working directory's `folder` hides a built-in one."""
 
     kind: str
     folder: str
@@ -36,15 +36,19 @@ class Library:
 
     @property
     def built_in(self) -> Path:
+        """The folder of built-in files: in the package if installed, beside it in a checkout."""
         package = Path(__file__).parent
         in_wheel = package / self.folder
         return in_wheel if in_wheel.is_dir() else package.parent / self.folder
 
     def all(self) -> dict[str, Path]:
+        """Return the path of every file, by its name."""
         folders = (self.built_in, Path(self.folder))
-        return {p.stem: p for folder in folders for p in sorted(folder.glob(f"*{self.suffix}"))}
+        paths = (path for folder in folders for path in sorted(folder.glob(f"*{self.suffix}")))
+        return {path.stem: path for path in paths}
 
     def find(self, name: str) -> Path:
+        """Return the file with this name, or else the file at this path."""
         known = self.all()
         if name in known:
             return known[name]
@@ -53,13 +57,14 @@ class Library:
         raise InputError(f"There is no {self.kind} or file '{name}'. {suggest(name, known)}")
 
     def create(self, name: str, text: str) -> Path:
+        """Write a new file, and never overwrite one. A plain name goes into `folder`."""
         path = Path(name)
         if not path.suffix:
             if name in self.all():
                 raise InputError(f"The {self.kind} '{name}' exists already. Choose another name.")
-            path = (Path(self.folder) / path if len(path.parts) == 1 else path).with_suffix(
-                self.suffix
-            )
+            if len(path.parts) == 1:
+                path = self.folder / path
+            path = path.with_suffix(self.suffix)
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             with path.open("x", encoding="utf-8") as file:
@@ -76,10 +81,11 @@ TEMPLATES = Library("template", "templates", ".jinja")
 
 
 def read_text(path: Path) -> str:
+    """Read a small UTF-8 file, or raise an InputError that says why it cannot be read."""
     try:
-        if path.stat().st_size > _LARGEST_FILE:
+        if path.stat().st_size > _MAX_FILE_BYTES:
             raise InputError(
-                f"{path} has over {_LARGEST_FILE:,} bytes, too many for a task or template."
+                f"{path} has over {_MAX_FILE_BYTES:,} bytes, too many for a task or template."
             )
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
@@ -89,22 +95,26 @@ def read_text(path: Path) -> str:
 
 
 class _TextLoader(yaml.BaseLoader):
-    """Scalars stay text until a field gives them a type, so `[no, yes]` are words, not booleans."""
+    """Loads scalars as strings for pydantic to convert, so `[no, yes]` does not become booleans."""
 
-    depth = nodes = 0
+    depth = 0
+    node_count = 0
 
     def compose_node(self, parent: Any, index: Any) -> Any:
-        """Aliases count as often as they are used, since a few lines can stand for billions."""
-        mark, aliased = cast(Any, self).peek_event().start_mark, self.check_event(yaml.AliasEvent)
-        self.depth, before = self.depth + 1, self.nodes
-        if self.depth > _DEEPEST:
-            raise yaml.MarkedYAMLError(None, None, f"it is nested over {_DEEPEST} deep", mark)
+        """Limit the depth and size. Each use of an alias counts, as it can expand to billions."""
+        mark = cast(Any, self).peek_event().start_mark
+        is_alias = self.check_event(yaml.AliasEvent)
+        count_before = self.node_count
+        self.depth += 1
+        if self.depth > _MAX_DEPTH:
+            raise yaml.MarkedYAMLError(None, None, f"it is nested over {_MAX_DEPTH} deep", mark)
         node: Any = super().compose_node(parent, index)
         self.depth -= 1
-        self.nodes += getattr(node, "size", _MOST_VALUES) if aliased else 1
-        node.size = self.nodes - before
-        if self.nodes > _MOST_VALUES:
-            raise yaml.MarkedYAMLError(None, None, f"it has over {_MOST_VALUES:,} values", mark)
+        # An alias inside its own anchor has no size yet, and would expand without end.
+        self.node_count += getattr(node, "size", _MAX_VALUES) if is_alias else 1
+        node.size = self.node_count - count_before
+        if self.node_count > _MAX_VALUES:
+            raise yaml.MarkedYAMLError(None, None, f"it has over {_MAX_VALUES:,} values", mark)
         return node
 
     def construct_scalar(self, node: Any) -> Any:
@@ -112,51 +122,56 @@ class _TextLoader(yaml.BaseLoader):
         return None if unquoted_null else node.value
 
     def construct_mapping(self, node: Any, deep: bool = False) -> Any:
-        seen = set()
+        seen_keys = set()
         for key, _ in node.value:
-            if str(key.value) in seen:
+            if str(key.value) in seen_keys:
                 raise yaml.MarkedYAMLError(
                     None, None, f"'{key.value}' appears twice", key.start_mark
                 )
-            seen.add(str(key.value))
+            seen_keys.add(str(key.value))
         return super().construct_mapping(node, deep)
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
+    """Read a YAML mapping. Its scalars are strings or None."""
     try:
         content = yaml.load(read_text(path), _TextLoader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise InputError(f"{path}, line {line}: {error.problem}.") from None
     except (yaml.YAMLError, RecursionError) as error:
-        raise InputError(f"{path} is not YAML that can be read: {error}") from None
+        raise InputError(f"{path} is not valid YAML: {error}") from None
     if not isinstance(content, dict):
         raise InputError(f"{path} must hold lines of the form 'key: value'.")
     return content
 
 
 def validate(model: type[Model], values: dict[str, Any], place: str) -> Model:
+    """Build the model, or raise an InputError that starts with `place` and names one problem."""
     try:
         return model.model_validate(values)
     except ValidationError as error:
-        # A misspelt key also leaves the right one missing; the spelling is the cause.
-        problem = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
+        # A misspelt key also makes the right key missing, so an unknown key is reported first.
+        problem = min(error.errors(), key=lambda detail: detail["type"] != "extra_forbidden")
+    # The location also names the members of union types, which mean nothing to a user.
     path = [str(part) for part in problem["loc"] if not re.search(r"\[|^constrained-", str(part))]
+    key = ".".join(path)
     if problem["type"] == "extra_forbidden":
         hint = suggest(path[-1], _keys_at(model, path[:-1]))
-        raise InputError(f"{place}: unknown key '{'.'.join(path)}'. {hint}")
+        raise InputError(f"{place}: unknown key '{key}'. {hint}")
     message = problem["msg"].removeprefix("Value error, ")
-    given = (
-        f" (got {problem['input']!r})" if isinstance(problem["input"], str | int | float) else ""
-    )
-    raise InputError(f"{place}: {'.'.join(path)}{': ' if path else ''}{message}{given}.")
+    if path:
+        message = f"{key}: {message}"
+    if isinstance(problem["input"], str | int | float):
+        message += f" (got {problem['input']!r})"
+    raise InputError(f"{place}: {message}.")
 
 
 def _keys_at(model: type[BaseModel], path: list[str]) -> list[str]:
+    """The field names of the nested model that this path leads to."""
     for part in path:
         if field := model.model_fields.get(part):
-            kinds = (field.annotation, *getattr(field.annotation, "__args__", ()))
-            model = next(
-                (k for k in kinds if isinstance(k, type) and issubclass(k, BaseModel)), model
-            )
+            types = (field.annotation, *getattr(field.annotation, "__args__", ()))
+            nested = (cls for cls in types if isinstance(cls, type) and issubclass(cls, BaseModel))
+            model = next(nested, model)
     return list(model.model_fields)

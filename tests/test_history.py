@@ -1,4 +1,4 @@
-"""A saved model at work: its accounts' history, its checks on a new file, and its own files."""
+"""A saved model in use: its account history, its checks on new data, and damage to its files."""
 
 import json
 import shutil
@@ -18,7 +18,7 @@ OPTIONS = {"label": "fraud", "time": "at", "method": "lightgbm"}
 
 @pytest.fixture
 def weeks():
-    """Ten weeks of payments, in which a fraud follows soon after its account's last payment."""
+    """Weeks 1 to 8, week 9 and week 10 of payments. Fraud is likely soon after another payment."""
     random = np.random.default_rng(0)
     minutes = np.sort(random.integers(70 * 24 * 60, size=5000))
     rows = pd.DataFrame(
@@ -37,17 +37,17 @@ def weeks():
 
 
 @pytest.mark.parametrize("method", ["logistic", "xgboost:raw+neighbours"])
-def test_one_call_a_row_equals_one_batch_and_a_repeated_call_counts_once(method, weeks):
+def test_one_call_per_row_equals_one_batch_and_a_repeated_call_counts_once(method, weeks):
     old, new, _ = weeks
     new = new[:40].assign(account_id=["A1", "A2", "A3", "new"] * 10)
-    twin = new[10:11].assign(payment_id="the same payment twice").set_axis([-1])
-    new = pd.concat([new[:11], twin, new[11:]])
+    duplicate = new[10:11].assign(payment_id="the same payment twice").set_axis([-1])
+    new = pd.concat([new[:11], duplicate, new[11:]])
     harness.fit(old, out="model", **OPTIONS | {"method": method})
     saved = {path: path.read_bytes() for path in Path("model").rglob("*.*")}
     batch = harness.predict("model", new)["score"]
     model = harness.load_model("model")
     for _ in range(2):
-        single = pd.concat(model.predict(new.iloc[[at]]) for at in range(len(new)))
+        single = pd.concat(model.predict(new.iloc[[row]]) for row in range(len(new)))
         pd.testing.assert_series_equal(single["score"], batch, atol=1e-5)
     pd.testing.assert_series_equal(model.predict(new)["score"], batch, atol=1e-5)
     assert saved == {path: path.read_bytes() for path in Path("model").rglob("*.*")}
@@ -62,11 +62,11 @@ def test_a_call_that_fails_or_is_not_to_be_remembered_leaves_no_trace(weeks):
     pd.testing.assert_frame_equal(model.predict(new[20:40]), before)
 
 
-def test_a_gap_stops_with_its_length_and_the_ways_on(weeks, capsys):
+def test_a_gap_is_refused_with_its_length_and_the_remedies(weeks, capsys):
     old, first, second = weeks
     harness.fit(old, out="model", **OPTIONS)
     first.to_csv("first.csv", index=False)
-    pd.concat([second, first[:1]]).to_csv("second.csv", index=False)  # one row came in late
+    pd.concat([second, first[:1]]).to_csv("second.csv", index=False)  # One row arrived late.
     refused = cli("predict", "model", "second.csv", status=2)
     assert "a gap of 7.0 days" in refused.stderr and not refused.stdout
     assert "--earlier" in refused.stderr and "--allow-gap" in refused.stderr
@@ -79,37 +79,38 @@ def test_a_gap_stops_with_its_length_and_the_ways_on(weeks, capsys):
     model = harness.load_model("model")
     model.predict(first)
     pd.testing.assert_frame_equal(model.predict(second), whole)
-    assert "of the rows have" not in capsys.readouterr().err  # though counts and balances grew
+    # Counts and balances have grown with time, which must not be reported as drift.
+    assert "of the rows have" not in capsys.readouterr().err
 
 
-def test_a_usual_pause_is_no_gap(weeks):
-    old, new, _ = (own[own["at"].dt.day_of_week.isin([2, 3, 4, 5])] for own in weeks)
+def test_a_weekly_pause_is_not_a_gap(weeks):
+    old, new, _ = (rows[rows["at"].dt.day_of_week.isin([2, 3, 4, 5])] for rows in weeks)
     assert new["at"].min() - old["at"].max() > pd.Timedelta(days=3)
     assert len(harness.fit(old, **OPTIONS).predict(new)) == len(new)
 
 
-def test_drift_is_named_on_enough_rows_only(weeks, capsys):
+def test_drift_is_reported_only_with_enough_rows(weeks, capsys):
     old, new, _ = weeks
     model = harness.fit(old, **OPTIONS)
-    for count, is_named in ((1, False), (5, False), (100, True)):
+    for count, is_reported in ((1, False), (5, False), (100, True)):
         model.predict(new[:count].assign(amount=1e6), remember=False)
-        assert ("In 'amount', 100% of the rows" in capsys.readouterr().err) == is_named
+        assert ("In 'amount', 100% of the rows" in capsys.readouterr().err) == is_reported
 
 
 @pytest.mark.parametrize("count", [1, 400])
-def test_dates_that_fit_the_other_order_better_are_asked_about(count, weeks):
-    def written(rows, pattern):
+def test_ambiguous_dates_are_refused_if_the_other_order_fits_better(count, weeks):
+    def with_date_format(rows, pattern):
         return rows.assign(at=rows["at"].dt.strftime(f"{pattern}/%Y %H:%M"))
 
-    old, new, _ = weeks  # the new week is 1 to 7 May
-    model = harness.fit(written(old, "%m/%d"), **OPTIONS)
-    right = model.predict(written(new[:count], "%m/%d"), remember=False)
+    old, new, _ = weeks  # The new week is 1 to 7 May.
+    model = harness.fit(with_date_format(old, "%m/%d"), **OPTIONS)
+    expected = model.predict(with_date_format(new[:count], "%m/%d"), remember=False)
     with pytest.raises(
         InputError, match=r"is an ambiguous date.*was month-first.*--dates day-first"
     ):
-        model.predict(written(new[:count], "%d/%m"))
-    said = model.predict(written(new[:count], "%d/%m"), dates="day-first")
-    pd.testing.assert_frame_equal(said, right)
+        model.predict(with_date_format(new[:count], "%d/%m"))
+    day_first = model.predict(with_date_format(new[:count], "%d/%m"), dates="day-first")
+    pd.testing.assert_frame_equal(day_first, expected)
 
 
 @pytest.mark.parametrize("budget", [None, "10%"])
@@ -120,21 +121,22 @@ def test_predict_keeps_a_dataframes_index(budget, frame):
     shuffled["p"] = model.predict(shuffled, budget=budget)["probability"]
     np.testing.assert_allclose(shuffled["p"].sort_index(), expected["probability"], rtol=1e-4)
     repeated = frame.set_index(["type", "step"], drop=False)
-    found = model.predict(repeated, keep="nameOrig", budget=budget)
-    assert found.index.equals(repeated.index) and found["row"].tolist() == list(range(2000))
+    predictions = model.predict(repeated, keep="nameOrig", budget=budget)
+    assert predictions.index.equals(repeated.index)
+    assert predictions["row"].tolist() == list(range(2000))
 
 
-def cut_short(path):
+def truncate(path):
     path.write_bytes(path.read_bytes()[:-2000])
 
 
-def cut_inside(path):
+def remove_a_key(path):
     path.write_bytes(path.read_bytes().replace(b"\nleaf_value=", b"\n", 1))
 
 
 @pytest.fixture(params=["new", "format 1"])
 def tree_model(request, weeks):
-    """A model's folder, and rows for it."""
+    """The folder of a LightGBM model, and a file of rows for it to score."""
     if request.param == "format 1":
         return shutil.copytree(STORED / "lightgbm", Path("model")), STORED / "rows.csv"
     harness.fit(weeks[0], out="model", **OPTIONS)
@@ -142,7 +144,7 @@ def tree_model(request, weeks):
     return Path("model"), Path("new.csv")
 
 
-@pytest.mark.parametrize("damage", [cut_short, cut_inside, Path.unlink])
+@pytest.mark.parametrize("damage", [truncate, remove_a_key, Path.unlink])
 def test_a_damaged_model_is_named_before_a_library_reads_it(damage, tree_model):
     folder, rows = tree_model
     damage(folder / "step-0" / "0.txt")
@@ -185,12 +187,13 @@ def test_a_model_keeps_no_personal_value_and_still_learns_from_names(method, wee
         "born",
         "contact",
     ]
-    found = harness.predict("model", rows[:600])["probability"]
-    assert found[rows["fraud"]].mean() > 0.7 > 0.1 > found[~rows["fraud"]].mean()
+    probability = harness.predict("model", rows[:600])["probability"]
+    assert probability[rows["fraud"]].mean() > 0.7
+    assert probability[~rows["fraud"]].mean() < 0.1
 
 
 def test_a_model_of_format_2_opens():
-    """tests/stored is kept as it was written. Every later version must read it."""
+    """The files in tests/stored are never regenerated, since later versions must read them."""
     folder = STORED.with_name("model-2")
-    found = harness.predict(folder / "logistic", folder / "rows.csv")
-    pd.testing.assert_frame_equal(found, pd.read_csv(folder / "logistic.csv"), atol=1e-3)
+    predictions = harness.predict(folder / "logistic", folder / "rows.csv")
+    pd.testing.assert_frame_equal(predictions, pd.read_csv(folder / "logistic.csv"), atol=1e-3)

@@ -1,4 +1,4 @@
-"""Flagging as many rows as a team can review."""
+"""Flagging only as many rows as the review budget allows."""
 
 import tempfile
 from collections.abc import Iterator
@@ -12,21 +12,24 @@ from harness.progress import logger
 
 
 def within_budget(parts: Iterator[pd.DataFrame], budget: Budget) -> Iterator[pd.DataFrame]:
-    """The highest scores are flagged, the earlier of equals first. Lines wait on disk."""
+    """Yield the predictions again, with only the highest scores flagged. Earlier rows win ties.
+
+    No decision is known until every row is scored, so the parts wait on disk to save memory.
+    """
     with tempfile.TemporaryDirectory() as folder:
         scores = []
-        for at, part in enumerate(parts):
-            part.to_pickle(Path(folder, str(at)))
+        for number, part in enumerate(parts):
+            part.to_pickle(Path(folder, str(number)))
             scores.append(part["score"].to_numpy())
         order = np.argsort(-np.concatenate(scores), kind="stable")
-        count = int(budget.reviews(len(order)))
-        if budget.size and len(order) and not count:
+        reviews = int(budget.reviews(len(order)))
+        if budget.size and len(order) and not reviews:
             logger.warning(
-                f"A budget of {budget} is less than one of these {len(order):,}, so no row is"
-                " flagged. Give a number of reviews, as in --budget 1."
+                f"A budget of {budget} is less than one review for these {len(order):,} rows, so"
+                " no row is flagged. Give a number of reviews, as in --budget 1."
             )
         flagged = np.zeros(len(order), int)
-        flagged[order[:count]] = 1
-        for at in range(len(scores)):
-            part = pd.read_pickle(Path(folder, str(at)))
+        flagged[order[:reviews]] = 1
+        for number in range(len(scores)):
+            part = pd.read_pickle(Path(folder, str(number)))
             yield part.assign(decision=flagged[part["row"]])

@@ -1,4 +1,4 @@
-"""The rows that came before: a model keeps what its features need of them, and no label."""
+"""What a model keeps of earlier rows in order to compute its features. It includes no labels."""
 
 from dataclasses import dataclass
 
@@ -15,57 +15,67 @@ from harness.data.task import Task
 
 @dataclass(frozen=True)
 class EventLog:
-    events: pd.DataFrame  # `time`, `amount`, and the hashes of `account 0`, `account 1`, ...
-    columns: Rows  # with none, unless a graph needs them
+    """The time, amount and accounts of each row, and its features if a graph needs them."""
+
+    events: pd.DataFrame  # It has `time`, `amount`, and the hashes `account 0`, `account 1`, ...
+    columns: Rows  # The rows' features. It has no columns unless the method uses a graph.
 
     @classmethod
     def of(cls, events: Events, columns: Rows) -> "EventLog":
-        found = {"time": events.times, "amount": events.amounts}
-        found |= {f"account {at}": own for at, own in enumerate(events.accounts.T)}
-        known = {name: own for name, own in found.items() if own is not None}
-        return cls(pd.DataFrame(known, range(len(columns))), columns.reset_index(drop=True))
+        fields = {"time": events.times, "amount": events.amounts}
+        fields |= {f"account {number}": hashes for number, hashes in enumerate(events.accounts.T)}
+        available = {name: values for name, values in fields.items() if values is not None}
+        return cls(pd.DataFrame(available, range(len(columns))), columns.reset_index(drop=True))
 
     @classmethod
-    def joined(cls, parts: list["EventLog"]) -> "EventLog":
+    def concatenate(cls, parts: list["EventLog"]) -> "EventLog":
         events = pd.concat([part.events for part in parts], ignore_index=True)
-        columns = {key: _joined([part.columns[key] for part in parts]) for key in parts[0].columns}
+        columns = {
+            name: _concatenate_column([part.columns[name] for part in parts])
+            for name in parts[0].columns
+        }
         return cls(events, pd.DataFrame(columns, events.index))
 
-    def rows(self, which: slice | NDArray[np.bool_]) -> "EventLog":
-        return EventLog(self.events[which], self.columns[which])
+    @property
+    def has_features(self) -> bool:
+        """Whether it keeps the rows' features, as it does for a method that uses a graph."""
+        return bool(len(self.columns.columns))
 
-    def described_by(self, details: pd.DataFrame) -> "EventLog":
-        """With further columns that tell its rows apart."""
-        return EventLog(self.events.join(details.set_axis(self.events.index)), self.columns)
+    def rows(self, selection: slice | NDArray[np.bool_]) -> "EventLog":
+        return EventLog(self.events[selection], self.columns[selection])
+
+    def with_fingerprints(self, fingerprints: pd.DataFrame) -> "EventLog":
+        """Return the log with more columns, which `find` then compares as well."""
+        return EventLog(self.events.join(fingerprints.set_axis(self.events.index)), self.columns)
 
     def find(self, new: "EventLog") -> RowIds:
-        """Each new row's position among these, or -1."""
-        ids = np.full(len(new.events), -1)
-        near = np.arange(len(self.events))
+        """Return each new row's position in this log, or -1 if it is not there."""
+        candidates = np.arange(len(self.events))
         if "time" in self.events:
             times = self.events["time"]
-            near = np.flatnonzero(
-                ~(times < new.events["time"].min()) & ~(times > new.events["time"].max())
-            )
-        if len(near):
-            own = EventLog(self.events.iloc[near], self.columns.iloc[near])
-            ids = np.append(near, -1)[pd.Index(own._keys()).get_indexer(pd.Index(new._keys()))]
-        return ids
+            new_times = new.events["time"]
+            # The negations keep the rows whose time is missing.
+            candidates = np.flatnonzero(~(times < new_times.min()) & ~(times > new_times.max()))
+        if not len(candidates):
+            return np.full(len(new.events), -1)
+        candidate_log = EventLog(self.events.iloc[candidates], self.columns.iloc[candidates])
+        matches = pd.Index(candidate_log._row_keys()).get_indexer(pd.Index(new._row_keys()))
+        return np.append(candidates, -1)[matches]  # A row without a match picks the appended -1.
 
     def features(self, task: Task, ids: RowIds) -> Rows:
-        """What their accounts did before these rows."""
+        """Return the account history features of these rows: what their accounts did before."""
         if not history_feature_names(task):
             return pd.DataFrame(index=ids)
-        times, amounts = self._column("time"), self._column("amount")
+        times = self._column("time")
         assert times is not None
-        accounts = [own.to_numpy() for _, own in self.events.filter(like="account").items()]
-        return pd.DataFrame(
-            compute_history_features(task, times, accounts, amounts, ids), ids, copy=False
-        )
+        accounts = [hashes.to_numpy() for _, hashes in self.events.filter(like="account").items()]
+        features = compute_history_features(task, times, accounts, self._column("amount"), ids)
+        return pd.DataFrame(features, ids, copy=False)
 
     def history(self, task: Task) -> History:
+        """Return all rows in the form that a step gets in its context."""
         rows = self.columns
-        if len(rows.columns):
+        if self.has_features:
             rows = rows.join(self.features(task, np.arange(len(rows))))
         accounts = self.events.filter(like="account").to_numpy(np.uint64)
         return History(rows, self._column("time"), accounts)
@@ -73,22 +83,21 @@ class EventLog:
     def _column(self, name: str) -> np.ndarray | None:
         return self.events[name].to_numpy() if name in self.events else None
 
-    def _keys(self) -> np.ndarray:
-        """Equal rows are told apart by their turn."""
+    def _row_keys(self) -> np.ndarray:
+        """A hash of each row. Duplicate rows are numbered in order, so that every key is unique."""
         keys: np.ndarray = np.zeros(len(self.events), np.uint64)
         for _, values in (*self.events.items(), *self.columns.items()):
-            own = values.fillna(np.inf) if values.dtype.kind == "f" else values
-            keys = (
-                pd.util.hash_array(keys) ^ pd.util.hash_pandas_object(own, index=False).to_numpy()
-            )
+            filled = values.fillna(np.inf) if values.dtype.kind == "f" else values
+            column_hashes = pd.util.hash_pandas_object(filled, index=False).to_numpy()
+            keys = pd.util.hash_array(keys) ^ column_hashes
         ordered = np.sort(keys)
-        repeated = pd.Index(keys).isin(ordered[1:][ordered[1:] == ordered[:-1]])
-        turns = pd.Series(keys[repeated]).groupby(keys[repeated]).cumcount()
-        keys[repeated] += turns.to_numpy(np.uint64)
+        is_duplicate = pd.Index(keys).isin(ordered[1:][ordered[1:] == ordered[:-1]])
+        occurrences = pd.Series(keys[is_duplicate]).groupby(keys[is_duplicate]).cumcount()
+        keys[is_duplicate] += occurrences.to_numpy(np.uint64)
         return keys
 
 
-def _joined(parts: list[pd.Series]) -> pd.Series:
+def _concatenate_column(parts: list[pd.Series]) -> pd.Series:
     if isinstance(parts[0].dtype, pd.CategoricalDtype):
         return pd.Series(union_categoricals(parts, sort_categories=True))
     return pd.concat(parts, ignore_index=True)

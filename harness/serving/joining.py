@@ -1,4 +1,4 @@
-"""Joining new rows to the ones that came before them, and noticing when some are missing."""
+"""Adding new rows to a model's account history, and noticing when rows in between are missing."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +10,7 @@ import pyarrow as pa
 from harness.data.columns import SECONDS, ColumnReader
 from harness.data.dates import swap_day_and_month
 from harness.data.entities import history_feature_names
-from harness.data.history import Floats, History
+from harness.data.history import History
 from harness.data.table import Events, RowIds, Rows
 from harness.errors import InputError
 from harness.serving.account_history import AccountHistory, Gap, gap_before
@@ -20,104 +20,110 @@ from harness.serving.reading import NewRows
 
 @dataclass(frozen=True)
 class Joined:
-    """What the earlier rows add to a file's."""
+    """What the account history contributes to scoring the new rows."""
 
-    memory: AccountHistory | None  # with the file's rows, if they are to be remembered
-    ids: RowIds  # of the file's rows, among all
-    features: Rows
-    history: History | None
+    memory: AccountHistory | None  # It includes the new rows, if they are kept.
+    ids: RowIds  # The position of each new row in the history.
+    features: Rows  # The account history features of the new rows.
+    history: History | None  # All rows, if a step of the pipeline needs them.
 
 
 @dataclass
 class Joiner:
+    """Joins the data of one call of `predict` to the account history."""
+
     new_rows: NewRows
     allow_gap: bool
     remember: bool
 
-    def join(self, memory: AccountHistory, sources: list[pd.DataFrame | Path]) -> Joined:
-        """The last source is the one to score. Each is read whole, as it may be in any order."""
-        spans = []
-        for data in sources:
-            start = len(memory.past.events)
-            parts = [self._read(reader, memory) for reader in self.new_rows.readers(data, [])]
-            pasts, details = zip(*parts, strict=True)
-            memory, ids = memory.extended(
-                EventLog.joined(list(pasts)), pd.concat(details, ignore_index=True)
+    def join(self, history: AccountHistory, sources: list[pd.DataFrame | Path]) -> Joined:
+        """The last source is the one to score. Each is read in full, since it may be unsorted."""
+        added_rows = []
+        for source in sources:
+            start = len(history.log.events)
+            parts = [self._read(reader, history) for reader in self.new_rows.readers(source, [])]
+            logs, fingerprints = zip(*parts, strict=True)
+            history, ids = history.extended(
+                EventLog.concatenate(list(logs)), pd.concat(fingerprints, ignore_index=True)
             )
-            del parts, pasts
+            del parts, logs
             pa.default_memory_pool().release_unused()
-            spans.append(slice(start, len(memory.past.events)))
-        for data, span in zip(sources, spans, strict=True):
-            self._check_gap(memory, span, data)
+            added_rows.append(slice(start, len(history.log.events)))
+        for source, rows in zip(sources, added_rows, strict=True):
+            self._check_gap(history, rows, source)
 
         task = self.new_rows.task
-        past = memory.past
-        # A graph's history holds these features already.
-        features = pd.DataFrame() if len(past.columns.columns) else past.features(task, ids)
-        history = past.history(task) if self.new_rows.saved.pipeline.needs_history else None
-        return Joined(memory if self.remember else None, ids, features, history)
+        log = history.log
+        # For a graph, `all_rows` includes the account history features already.
+        features = pd.DataFrame() if log.has_features else log.features(task, ids)
+        all_rows = log.history(task) if self.new_rows.saved.pipeline.needs_history else None
+        return Joined(history if self.remember else None, ids, features, all_rows)
 
-    def _read(self, reader: ColumnReader, memory: AccountHistory) -> tuple[EventLog, pd.DataFrame]:
-        has_graph = bool(len(memory.past.columns.columns))
-        bare = reader.frame[[]]
-        features = self.new_rows.features(reader) if has_graph or self.remember else bare
-        past = EventLog.of(Events(reader), features if has_graph else bare)
+    def _read(self, reader: ColumnReader, history: AccountHistory) -> tuple[EventLog, pd.DataFrame]:
+        """Return the log of one part of the data, and the fingerprints of its rows."""
+        has_graph = history.log.has_features
+        no_columns = reader.frame[[]]
+        features = self.new_rows.features(reader) if has_graph or self.remember else no_columns
+        log = EventLog.of(Events(reader), features if has_graph else no_columns)
         if reader.task.time in reader.guessed_orders:
-            self._check_date_order(reader, past, memory)
+            self._check_date_order(reader, log, history)
         if not self.remember:
-            return past, bare
-        identifiers = [key for key in self.new_rows.manifest.identifiers if key in reader.frame]
-        details = pd.DataFrame(
-            {f"id {key}": reader.accounts(key) for key in identifiers}, bare.index
+            return log, no_columns
+        identifiers = [name for name in self.new_rows.manifest.identifiers if name in reader.frame]
+        fingerprints = pd.DataFrame(
+            {f"id {name}": reader.accounts(name) for name in identifiers}, no_columns.index
         )
         if len(features.columns):
-            details["features"] = pd.util.hash_pandas_object(features, index=False)
-        return past, details
+            fingerprints["features"] = pd.util.hash_pandas_object(features, index=False)
+        return log, fingerprints
 
     def _check_date_order(
-        self, reader: ColumnReader, new: EventLog, memory: AccountHistory
+        self, reader: ColumnReader, new: EventLog, history: AccountHistory
     ) -> None:
-        """Dates in doubt must not follow on from the history only with day and month exchanged."""
-        key = str(reader.task.time)
-        if not len(dates := reader.times(key).dropna()) or (memory.past.find(new) >= 0).all():
+        """Refuse ambiguous dates that continue the history only if day and month are swapped."""
+        column = str(reader.task.time)
+        dates = reader.times(column).dropna()
+        if not len(dates) or (history.log.find(new) >= 0).all():
             return
-        known = memory.times(slice(None))
-        end = np.quantile(known, 0.99)
+        known_times = history.times(slice(None))
+        known_end = np.quantile(known_times, 0.99)
 
-        def follow_on(dates: pd.Series) -> bool:
+        def continue_history(dates: pd.Series) -> bool:
             seconds = np.asarray((dates - pd.Timestamp(0)).dt.total_seconds(), np.float64)
-            return bool(seconds.min() >= end) and not gap_before(seconds, known)
+            return bool(seconds.min() >= known_end) and not gap_before(seconds, known_times)
 
-        if not follow_on(dates) and follow_on(swap_day_and_month(dates)):
-            reader.refuse_date_order(key)
+        if not continue_history(dates) and continue_history(swap_day_and_month(dates)):
+            reader.refuse_date_order(column)
 
-    def _check_gap(self, memory: AccountHistory, span: slice, data: pd.DataFrame | Path) -> None:
+    def _check_gap(self, history: AccountHistory, rows: slice, source: pd.DataFrame | Path) -> None:
         task = self.new_rows.task
-        links_accounts = len(memory.past.columns.columns) and task.entities and task.time
+        links_accounts = history.log.has_features and task.entities and task.time
         if self.allow_gap or not (history_feature_names(task) or links_accounts):
             return
-        others: Floats = np.append(
-            memory.times(slice(span.start)), memory.times(slice(span.stop, None))
-        )
-        if gap := gap_before(memory.times(span), others):
-            place = data.name if isinstance(data, Path) else "the DataFrame"
+        times_before = history.times(slice(rows.start))
+        times_after = history.times(slice(rows.stop, None))
+        if gap := gap_before(history.times(rows), np.append(times_before, times_after)):
+            source_name = source.name if isinstance(source, Path) else "the DataFrame"
             raise InputError(
-                f"The model's account history {self._described(gap, place)}. Without the rows in"
-                " between, accounts look idle and their scores are wrong. Give those rows with"
-                " --earlier FILE, or fit the model again on newer rows or with --no-history. If"
-                " there were no such rows, add --allow-gap."
+                f"{self._describe_gap(gap, source_name)} Without the rows in between, accounts look"
+                " inactive and their scores are wrong. Give those rows with --earlier FILE, or fit"
+                " the model again on newer rows or with --no-history. If there were no such rows,"
+                " add --allow-gap."
             )
 
-    def _described(self, gap: Gap, place: str) -> str:
+    def _describe_gap(self, gap: Gap, source_name: str) -> str:
         task = self.new_rows.task
-        length = gap.end - gap.start
+        seconds = gap.end - gap.start
         if self.new_rows.manifest.clocks.get(str(task.time)) == "number":
             unit = SECONDS[task.time_unit]
-            start, end = (f"{own / unit:,.15g}" for own in (gap.start, gap.end))
-            later = f"{length / unit:,.6g} {task.time_unit}"
+            start = f"{gap.start / unit:,.15g}"
+            end = f"{gap.end / unit:,.15g}"
+            length = f"{seconds / unit:,.6g} {task.time_unit}"
         else:
-            start, end = (
-                f"{pd.Timestamp(own, unit='s'):%Y-%m-%d %H:%M}" for own in (gap.start, gap.end)
-            )
-            later = f"{length / SECONDS['days']:,.1f} days"
-        return f"ends at {start}, and {place} starts at {end}: a gap of {later}"
+            start = f"{pd.Timestamp(gap.start, unit='s'):%Y-%m-%d %H:%M}"
+            end = f"{pd.Timestamp(gap.end, unit='s'):%Y-%m-%d %H:%M}"
+            length = f"{seconds / SECONDS['days']:,.1f} days"
+        return (
+            f"The model's account history ends at {start}, and {source_name} starts at {end}:"
+            f" a gap of {length}."
+        )

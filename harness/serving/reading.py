@@ -1,4 +1,4 @@
-"""Reading new rows as a model's table was read."""
+"""Reading new rows in the same way as the table that a model was fitted on."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -20,30 +20,31 @@ from harness.serving.manifest import ModelManifest
 
 @dataclass
 class NewRows:
+    """Parses the data of one call of `predict`, and collects the notes on it."""
+
     saved: SavedModel
-    task: Task  # the card's, with this call's options for the file
-    notes: dict[str, None] = field(default_factory=dict)
-    # A model with a past goes through the data twice, and a DataFrame is parsed only once.
-    _frame: tuple[pd.DataFrame, ColumnReader] | None = None
-    _features: tuple[ColumnReader, Rows] | None = None
+    task: Task  # The model's task, with this call's options for reading the file.
+    notes: dict[str, None] = field(default_factory=dict)  # The keys are an ordered set.
+    # A model with an account history reads the data twice. These keep the last input with its
+    # result, so that a DataFrame is parsed only once.
+    _last_reader: tuple[pd.DataFrame, ColumnReader] | None = None
+    _last_features: tuple[ColumnReader, Rows] | None = None
 
     @property
     def manifest(self) -> ModelManifest:
         return self.saved.manifest
 
     def readers(self, data: pd.DataFrame | Path, keep: list[str]) -> Iterator[ColumnReader]:
-        """One for each part of the data."""
-        habits: dict[str, Any] = {}
+        """Yield a reader for each part of the data, once it is known to have the needed columns."""
+        habits: dict[str, Any] = {}  # The parts of a file share their number and date formats.
         needed = self._needed_columns()
         if isinstance(data, pd.DataFrame):
-            if self._frame is None or self._frame[0] is not data:
-                self._frame = (
-                    data,
-                    self._reader(raw_table_from_frame(data, "the DataFrame"), habits),
-                )
-            readers: Iterable[ColumnReader] = [self._frame[1]]
+            if self._last_reader is None or self._last_reader[0] is not data:
+                raw_table = raw_table_from_frame(data, "the DataFrame")
+                self._last_reader = data, self._reader(raw_table, habits)
+            readers: Iterable[ColumnReader] = [self._last_reader[1]]
         else:
-            readers = (self._reader(own, habits) for own in stream_file(data, self.task, needed))
+            readers = (self._reader(part, habits) for part in stream_file(data, self.task, needed))
         for reader in readers:
             reader.raw_table.require(needed, "The model was fitted with it.")
             reader.raw_table.require(keep, "Check --keep.")
@@ -51,17 +52,16 @@ class NewRows:
             yield reader
 
     def features(self, reader: ColumnReader) -> Rows:
-        """Apart from the accounts' past."""
-        if self._features is None or self._features[0] is not reader:
-            rows = match_category_case(
-                read_features(reader, self.task.columns), self.manifest.profiles
-            )
-            self._features = reader, concealed(rows, self.manifest.concealed)
-        return self._features[1]
+        """Return the features of one part, apart from the account history features."""
+        if self._last_features is None or self._last_features[0] is not reader:
+            rows = read_features(reader, self.task.columns)
+            rows = match_category_case(rows, self.manifest.profiles)
+            self._last_features = reader, concealed(rows, self.manifest.concealed)
+        return self._last_features[1]
 
-    def _reader(self, sheet: RawTable, habits: dict[str, Any]) -> ColumnReader:
+    def _reader(self, raw_table: RawTable, habits: dict[str, Any]) -> ColumnReader:
         return ColumnReader(
-            sheet, self.task, habits, self.manifest.habits, dict(self.manifest.clocks)
+            raw_table, self.task, habits, self.manifest.habits, dict(self.manifest.clocks)
         )
 
     def _needed_columns(self) -> list[str]:
