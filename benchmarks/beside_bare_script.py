@@ -1,13 +1,14 @@
-"""LightGBM on a large CSV beside a bare pandas script with the same parameters, and `predict`."""
+"""Time `run`, `fit` and `predict` with LightGBM on a large CSV, against a plain pandas script."""
 
 import argparse
 import tempfile
 from pathlib import Path
 
 import harness
-from benchmarks.measuring import print_header, print_row, python
+from benchmarks.measuring import measure_python, print_header, print_row
 
-BARE = """
+# It trains with the same hyperparameters and split as the run.
+BARE_SCRIPT = """
 import sys, lightgbm, pandas as pd
 from sklearn.metrics import roc_auc_score
 rows = pd.read_csv(sys.argv[1])
@@ -15,14 +16,16 @@ labels = rows.pop("isFraud")
 parties = rows["nameOrig"].str[0] + rows["nameDest"].str[0]
 rows = rows.drop(columns=["step", "nameOrig", "nameDest", "isFlaggedFraud"])
 rows = pd.get_dummies(rows.assign(parties=parties == "CM"))
-a, b = int(0.64 * len(rows)), int(0.8 * len(rows))
-data = lightgbm.Dataset(rows[:a], labels[:a])
+train_end = int(0.64 * len(rows))
+test_start = int(0.8 * len(rows))
+data = lightgbm.Dataset(rows[:train_end], labels[:train_end])
+validation = data.create_valid(rows[train_end:test_start], labels[train_end:test_start])
 fixed = {"objective": "binary", "verbose": -1, "deterministic": True, "force_row_wise": True}
 model = lightgbm.train(
     fixed | {"reg_lambda": 1.0, "random_state": 0}, data, 1000,
-    valid_sets=[data.create_valid(rows[a:b], labels[a:b])], callbacks=[lightgbm.early_stopping(30)],
+    valid_sets=[validation], callbacks=[lightgbm.early_stopping(30)],
 )
-print(roc_auc_score(labels[b:], model.predict(rows[b:])))
+print(roc_auc_score(labels[test_start:], model.predict(rows[test_start:])))
 """
 
 
@@ -34,33 +37,28 @@ def main():
         import pyarrow as pa
         import pyarrow.csv
 
-        folder, plain = Path(name), pyarrow.csv.WriteOptions(quoting_style="none")
-        pyarrow.csv.write_csv(pa.table(harness.simulate(count)), data := folder / "rows.csv", plain)
-        tree = ["-m", "lightgbm", "-k", "all"]
-        run = ["-m", "harness", "run", *tree, "--seeds", 1, "--format", "json", "--out"]
-        own = [data, "--label", "isFraud", "--time", "step", "--drop", "isFlaggedFraud"]
-        # Few trees and rows, since it is the past of every account that takes the memory.
-        quick = ["--train-rows", 100_000, "--set", "lightgbm.n_estimators=50"]
+        folder = Path(name)
+        data = folder / "rows.csv"
+        unquoted = pyarrow.csv.WriteOptions(quoting_style="none")
+        pyarrow.csv.write_csv(pa.table(harness.simulate(count)), data, unquoted)
+
+        method = ["-m", "lightgbm", "-k", "all"]
+        run = ["-m", "harness", "run", *method, "--seeds", 1, "--format", "json", "--out"]
+        fit = ["-m", "harness", "fit", *method, "--out", folder / "model"]
+        # Few trees and training rows are enough, since the account history dominates the memory.
+        fit += ["--train-rows", 100_000, "--set", "lightgbm.n_estimators=50"]
+        table = [data, "--label", "isFraud", "--time", "step", "--drop", "isFlaggedFraud"]
         commands = {
-            "the bare script": ["-c", BARE, data],
+            "the bare script": ["-c", BARE_SCRIPT, data],
             "`run paysim --data`, all metrics": [*run, folder / "a", "paysim", "--data", data],
-            "`run FILE --label --time --no-history`": [*run, folder / "b", *own, "--no-history"],
-            "`fit`, with the accounts' past": [
-                "-m",
-                "harness",
-                "fit",
-                *own,
-                *tree,
-                *quick,
-                "--out",
-                folder / "m",
-            ],
-            "`predict` with that model": ["-m", "harness", "predict", folder / "m", data],
+            "`run FILE --label --time --no-history`": [*run, folder / "b", *table, "--no-history"],
+            "`fit`, with the accounts' past": [*fit, *table],
+            "`predict` with that model": ["-m", "harness", "predict", folder / "model", data],
         }
         print_header("", "seconds", "peak MB")
         for title, command in commands.items():
-            seconds, peak = python(*command)
-            print_row(title, f"{seconds:.1f}", f"{peak:,.0f}")
+            seconds, peak_mb = measure_python(*command)
+            print_row(title, f"{seconds:.1f}", f"{peak_mb:,.0f}")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
-"""Our scoring and lm-evaluation-harness on the same prompts. Needs the `bench` extra."""
+"""Time our scoring against lm-evaluation-harness on the same prompts. Needs the `bench` extra."""
 
+import tempfile
 import time
 
 import numpy as np
@@ -10,40 +11,61 @@ from benchmarks.cases import make_parser, prompted_llm
 from benchmarks.measuring import print_header, print_row
 
 
-def peer_scores(peer, texts, labels):
+def score_with_harness(job, llm):
+    """Return the scores by row id, and the rows per second, which include rendering the rows."""
+    llm.start()
+    started = time.perf_counter()
+    batches = list(llm.apply(job.test, job.context))
+    speed = len(job.test) / (time.perf_counter() - started)
+    job.context.engines.close()
+    scores = {}
+    for batch in batches:
+        scores.update(zip(batch.rows, batch.scores, strict=True))
+    return scores, speed
+
+
+def score_with_peer(peer, texts, labels):
+    """Return lm-eval's log-odds, and its rows per second. Like ours, these include tokenizing."""
     requests = [
         Instance("loglikelihood", {}, (text, label), 0) for text in texts for label in labels
     ]
-    began = time.perf_counter()
+    started = time.perf_counter()
     answers = np.array([value for value, _ in peer.loglikelihood(requests, disable_tqdm=True)])
-    return answers[1::2] - answers[::2], len(texts) / (time.perf_counter() - began)
+    return answers[1::2] - answers[::2], len(texts) / (time.perf_counter() - started)
 
 
 def main():
     parser = make_parser(__doc__, rows=256)
-    parser.add_argument("--peer-rows", type=int, help="time the peer on fewer; it shares no work")
+    parser.add_argument(
+        "--peer-rows", type=int, help="time lm-eval on fewer rows, since its time per row is fixed"
+    )
     arguments = parser.parse_args()
     peer = HFLM(arguments.model, dtype=arguments.dtype, device="cpu", softmax_dtype="float32")
     print_header("shots", "ours", "lm-eval", "its rows", "its batch", "ratio", "correlation")
     for shots in (16, 64):
-        dataset, job, llm = prompted_llm(arguments, "paysim", "markdown", shots)
-        llm.start()
-        began = time.perf_counter()  # ours includes rendering the rows, and both tokenize
-        batches = list(llm.apply(job.test, job.context))
-        speed = len(job.test) / (time.perf_counter() - began)
-        ours = {row: score for b in batches for row, score in zip(b.rows, b.scores, strict=True)}
-        dataset.engines.close()
+        with tempfile.TemporaryDirectory() as out:  # A new folder has no cached scores.
+            dataset, job, llm = prompted_llm(arguments, "paysim", "markdown", shots, out=out)
+            scores, speed = score_with_harness(job, llm)
 
         rows = job.test.index[: arguments.peer_rows]
         texts = [llm.prompter(job.test, 0).text(job.test.loc[[row]]) for row in rows]
-        trials = {}
-        for peer.batch_size_per_gpu in (1, 4):
-            trials[peer.batch_size] = peer_scores(peer, texts[:4], dataset.task.label_words)[1]
-        peer.batch_size_per_gpu = max(trials, key=trials.get)
-        scores, peer_speed = peer_scores(peer, texts, dataset.task.label_words)
-        agreement = np.corrcoef(scores, [ours[row] for row in rows])[0, 1]
-        figures = f"{speed:.1f}", f"{peer_speed:.2f}", len(rows), peer.batch_size
-        print_row(shots, *figures, f"{speed / peer_speed:.0f}", f"{agreement:.3f}")
+        labels = dataset.task.label_words
+        speed_by_batch_size = {}
+        for batch_size in (1, 4):
+            peer.batch_size_per_gpu = batch_size
+            _, speed_by_batch_size[batch_size] = score_with_peer(peer, texts[:4], labels)
+        peer.batch_size_per_gpu = max(speed_by_batch_size, key=speed_by_batch_size.get)
+        peer_scores, peer_speed = score_with_peer(peer, texts, labels)
+        correlation = np.corrcoef(peer_scores, [scores[row] for row in rows])[0, 1]
+        print_row(
+            shots,
+            f"{speed:.1f}",
+            f"{peer_speed:.2f}",
+            len(rows),
+            peer.batch_size,
+            f"{speed / peer_speed:.0f}",
+            f"{correlation:.3f}",
+        )
 
 
 if __name__ == "__main__":

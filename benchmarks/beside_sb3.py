@@ -1,7 +1,7 @@
-"""The agents beside stock Stable-Baselines3 with one environment, on PaySim at 3:1.
+"""Time the agents against stock Stable-Baselines3 with one environment, on PaySim at 3:1.
 
-Stock is the `paper` preset. Both get the same scaled features and are judged on the same
-validation rows. The time spent on judging is left out of both.
+Stock is the `paper` preset. Both get the same scaled features and are evaluated on the same
+validation rows. The time spent on evaluation is left out of both.
 """
 
 import argparse
@@ -14,7 +14,8 @@ from benchmarks.measuring import print_header, print_row
 from harness.methods.registry import LEARNERS
 
 
-def curves(name, train, context, **settings):
+def learning_curves(name, train, context, **settings):
+    """Train an agent, and return its step, seconds and validation reward at each evaluation."""
     agent = LEARNERS[name](LEARNERS[name].Settings(**settings))
     agent.start()
     agent.fit(*train, context)
@@ -24,34 +25,49 @@ def curves(name, train, context, **settings):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("samples", type=Path, help="the folder of paysim_all_frauds.csv")
-    parser.add_argument("--out", default="runs/paysim", help="where the encoder is, or will be")
-    parser.add_argument("--steps", type=int, default=200_000, help="of the stock agents")
+    parser.add_argument(
+        "--out", default="runs/paysim", help="the run folder that caches the encoder"
+    )
+    parser.add_argument("--steps", type=int, default=200_000, help="stock's training steps")
     parser.add_argument("--views", nargs="+", default=["raw", "raw+encoder-embedding"])
     arguments = parser.parse_args()
     options = {"data": arguments.samples / "paysim_all_frauds.csv", "split": "stratified"}
     options |= {"base_rate": 0.25, "shots": "all", "test_rows": 2, "out": arguments.out}
     print_header(
-        *("inputs", "agent", "steps/s, ours / stock", "ratio", "stock's reward", "ours"),
-        *("seconds to stock's reward, ours / stock", "ratio"),
+        "inputs",
+        "agent",
+        "steps/s, ours / stock",
+        "ratio",
+        "stock's reward",
+        "ours",
+        "seconds to stock's reward, ours / stock",
+        "ratio",
     )
     for view in arguments.views:
         _, job = single_job("paysim", method=f"dqn:{view}", **options)
-        train = job.pipeline.fit_views(job.data, job.context)
-        validation = job.pipeline.preprocessor.transform_labelled(
-            job.context.validation, job.context
-        )
-        context = job.context.with_validation(validation)
+        pipeline = job.pipeline
+        train = pipeline.fit_views(job.data, job.context)
+        context = pipeline.context
+        validation = pipeline.preprocessor.transform_labelled(context.validation, context)
+        context = context.with_validation(validation)
         for name in ("dqn", "a2c", "ppo"):
-            ours = curves(name, train, context)
-            stock = curves(name, train, context, preset="paper", steps=arguments.steps).iloc[-1]
-            speeds = [end["step"] / end["seconds"] for end in (ours.iloc[-1], stock)]
-            level = ours["validation_reward"] >= stock["validation_reward"]
-            reached = ours["seconds"][level].min()  # NaN if it never gets there
+            ours = learning_curves(name, train, context)
+            stock = learning_curves(name, train, context, preset="paper", steps=arguments.steps)
+            our_end = ours.iloc[-1]
+            stock_end = stock.iloc[-1]
+            our_speed = our_end["step"] / our_end["seconds"]
+            stock_speed = stock_end["step"] / stock_end["seconds"]
+            matches_stock = ours["validation_reward"] >= stock_end["validation_reward"]
+            seconds_to_match = ours["seconds"][matches_stock].min()  # It is NaN if ours never does.
             print_row(
-                *(train.rows.shape[1], name, f"{speeds[0]:,.0f} / {speeds[1]:,.0f}"),
-                *(f"{speeds[0] / speeds[1]:.0f}", f"{stock['validation_reward']:.3f}"),
+                train.rows.shape[1],
+                name,
+                f"{our_speed:,.0f} / {stock_speed:,.0f}",
+                f"{our_speed / stock_speed:.0f}",
+                f"{stock_end['validation_reward']:.3f}",
                 f"{ours['validation_reward'].max():.3f}",
-                *(f"{reached:.2f} / {stock['seconds']:.0f}", f"{stock['seconds'] / reached:.0f}"),
+                f"{seconds_to_match:.2f} / {stock_end['seconds']:.0f}",
+                f"{stock_end['seconds'] / seconds_to_match:.0f}",
             )
 
 

@@ -1,4 +1,4 @@
-"""Our engine and vLLM in turn, on the same token ids and dtype, with start-up left out."""
+"""Time our engine against vLLM, on the same token ids and dtype. Start-up time is left out."""
 
 import json
 import os
@@ -21,24 +21,24 @@ CASES = [
     ("sparkov", "markdown", 16),
     ("creditcard", "list", 4),
 ]
-BEST_ON_CPU = {"block_size": 32}  # compiled, which is its default
+BEST_ON_CPU = {"block_size": 32}  # The model is also compiled, which is vLLM's default.
 
 
 def main():
     parser = make_parser(__doc__, rows=512)
     parser.add_argument(
-        "--vllm", type=json.loads, default=BEST_ON_CPU, help="its settings, as JSON"
+        "--vllm", type=json.loads, default=BEST_ON_CPU, help="vLLM's settings, as JSON"
     )
     parser.add_argument("--cases", type=int, nargs="+", default=range(len(CASES)))
     parser.add_argument("--preload", default="", help="LD_PRELOAD for vLLM's process alone")
     arguments = parser.parse_args()
     os.environ["LD_PRELOAD"] = arguments.preload
-    model, device = resolve_model(arguments.model), best_device()
+    model = resolve_model(arguments.model)
+    device = best_device()
     ours = LocalEngine(partial(load_weights, model, arguments.dtype, device))
     with closing(VllmEngine(model, arguments.dtype, arguments.vllm)) as vllm:
-        _, job, llm = prompted_llm(
-            arguments, "sparkov", "json", 2
-        )  # no timed case begins like this one
+        # The warm-up shares no prefix with a timed case, so it leaves nothing useful in a KV cache.
+        _, job, llm = prompted_llm(arguments, "sparkov", "json", 2)
         for engine in (ours, vllm):
             timed(engine, llm.prompts(job.test[:32], 0))
         peak = peak_flops(getattr(torch, arguments.dtype), device)
@@ -48,9 +48,8 @@ def main():
         for case in (CASES[number] for number in arguments.cases):
             _, job, llm = prompted_llm(arguments, *case)
             prompts = llm.prompts(job.test, 0)
-            (scores, seconds), (peer_scores, peer_seconds) = (
-                timed(e, prompts) for e in (ours, vllm)
-            )
+            scores, seconds = timed(ours, prompts)
+            peer_scores, peer_seconds = timed(vllm, prompts)
             ratios.append(peer_seconds / seconds)
             print_row(
                 *case,

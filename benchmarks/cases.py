@@ -1,6 +1,7 @@
-"""Single cells, set up as a run sets them up."""
+"""One method on one split, set up as a run would set it up. The tests use these too."""
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 
 from harness.config.commands import SingleFitOptions
@@ -13,6 +14,7 @@ SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def load_dataset(task="simulated", **options):
+    """Read and split a task's table, with the options of a run."""
     return Dataset(parse_experiment(Experiment, task, options))
 
 
@@ -24,6 +26,7 @@ def single_job(task="simulated", *, method, **options):
 
 
 def make_parser(description, rows, model=SMALL):
+    """Return a parser with the arguments that `prompted_llm` needs."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("samples", type=Path, help="the folder of TASK_all_frauds.csv files")
     parser.add_argument("--model", default=model)
@@ -33,9 +36,14 @@ def make_parser(description, rows, model=SMALL):
 
 
 def prompted_llm(arguments, task, template, shots, seed=0, **options):
-    """Return the dataset, the job, and its LLM, which is ready to make prompts."""
+    """Return the dataset, the job, and its LLM, which is ready to make prompts.
+
+    The LLM is used without its pipeline, so the job's test rows are masked here.
+    """
     options |= {"data": arguments.samples / f"{task}_all_frauds.csv", "split": "stratified"}
     options |= {"template": template, "shots": shots, "seed": seed, "test_rows": arguments.rows}
     options |= {"model": arguments.model, "dtype": arguments.dtype, "backend": "transformers"}
     dataset, job = single_job(task, method="llm", **options)
-    return dataset, job, next(job.prepare()).model
+    prepared = next(job.prepare())
+    job = replace(job, test=job.pipeline.mask.apply(job.test), context=prepared.context)
+    return dataset, job, prepared.model

@@ -18,7 +18,7 @@ from harness.engines.base import Prompt
 from harness.engines.devices import best_dtype
 from harness.engines.local import LocalEngine
 
-ROW_TOKENS = 23  # a Markdown row of PaySim, with Llama 3's tokenizer
+ROW_TOKENS = 23  # The length of a PaySim row in Markdown, with Llama 3's tokenizer.
 
 
 def make_config(layers):
@@ -40,12 +40,13 @@ def make_model(config, device, dtype):
     torch.manual_seed(0)
     with torch.device(device):
         model = AutoModelForCausalLM.from_config(deepcopy(config), dtype=torch.float32).eval()
-    for parameter in model.parameters():  # the rotary frequencies must stay in float32
+    for parameter in model.parameters():  # The rotary frequencies must stay in float32.
         parameter.data = parameter.data.to(dtype)
     return model
 
 
 def make_prompts(rows, shots):
+    """Return prompts of random tokens, with the lengths and shared prefixes of real ones."""
     random = np.random.default_rng(shots)
     prefix = tuple(random.integers(1000, size=150 + shots * ROW_TOKENS).tolist())
     tails = [
@@ -57,33 +58,37 @@ def make_prompts(rows, shots):
 
 @torch.inference_mode()
 def plain_scores(model, prompts):
+    """Return the reference log-odds, from an ordinary forward pass of each prompt."""
     ids = (torch.tensor([prompt.ids], device=model.device) for prompt in prompts)
     logits = [model(row, logits_to_keep=1).logits[0, -1] for row in ids]
     return np.array([float(row[16] - row[15]) for row in logits])
 
 
 def half_dtype(device):
-    """GPUs older than Ampere lack bfloat16."""
+    """Return the device's half-precision type. GPUs older than Ampere lack bfloat16."""
     return torch.float16 if best_dtype(device) == "float16" else torch.bfloat16
 
 
-def report(name, found, expected, tolerance):
-    error = np.abs(found - expected).max()
+def check_scores(name, scores, expected, tolerance):
+    """Print the largest error, and return whether it is within the tolerance."""
+    error = np.abs(scores - expected).max()
     print(f"{name}: largest error {error:.2g}, {'ok' if error < tolerance else 'FAILED'}")
     return error < tolerance
 
 
 def check_short_of_memory(engine, prompts):
     """Allow less memory than a batch takes, so that the allocator itself raises the error."""
-    expected, before = timed(engine, prompts)[0], engine.batch_tokens
+    expected, _ = timed(engine, prompts)
+    tokens_before = engine.batch_tokens
     torch.cuda.empty_cache()
     allowed = torch.cuda.memory_reserved() + (512 << 20)
     torch.cuda.set_per_process_memory_fraction(allowed / torch.cuda.mem_get_info()[1])
     try:
-        found, _ = timed(engine, prompts)
+        scores, _ = timed(engine, prompts)
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
-    return report(f"batches of {before} tokens, then {engine.batch_tokens}", found, expected, 0.15)
+    name = f"batches of {tokens_before} tokens, then {engine.batch_tokens}"
+    return check_scores(name, scores, expected, 0.15)
 
 
 def main():
@@ -92,21 +97,24 @@ def main():
     parser.add_argument("--layers", type=int, default=16)
     parser.add_argument("--rows", type=int, default=4096)
     arguments = parser.parse_args()
-    config, device = make_config(arguments.layers), arguments.device
-    prompts, passed = make_prompts(8, shots=16), []
+    config = make_config(arguments.layers)
+    device = arguments.device
+    prompts = make_prompts(8, shots=16)
+    passed = []
     expected = plain_scores(make_model(config, device, torch.float32), prompts)
     half = half_dtype(device)
     for dtype, tolerance in ((torch.float32, 1e-3), (half, 0.15)):
         engine = LocalEngine(partial(make_model, config, device, dtype))
         passed.append("packed rows)" in engine.description)
-        found, _ = timed(engine, prompts)
-        passed.append(report(f"{dtype}, {engine.description}", found, expected, tolerance))
+        scores, _ = timed(engine, prompts)
+        passed.append(check_scores(f"{dtype}, {engine.description}", scores, expected, tolerance))
 
     peak = peak_flops(half, device)
     print(f"\n{half} products peak at {peak / 1e12:.2f} TFLOP/s\n")
     print_header("shots", "rows a second", "of peak")
     for shots in (0, 16, 64, 256):
-        _, seconds = timed(engine, prompts := make_prompts(arguments.rows, shots))
+        prompts = make_prompts(arguments.rows, shots)
+        _, seconds = timed(engine, prompts)
         share = needed_flops(config, prompts) / seconds / peak
         print_row(shots, f"{len(prompts) / seconds:,.1f}", f"{share:.0%}")
     if device == "cuda":

@@ -1,4 +1,4 @@
-"""The seconds and the peak memory of a call or a command, with its child processes."""
+"""Measuring the time and peak memory of a call or a command, and printing Markdown tables."""
 
 import subprocess
 import sys
@@ -7,35 +7,38 @@ import time
 from contextlib import suppress
 
 
-def measured(work, process=None):
-    """Its result, seconds and peak megabytes."""
+def measure(work, process=None):
+    """Call `work`. Return its result, the seconds, and the peak MB including child processes."""
     import psutil
 
-    process, done, peak = process or psutil.Process(), threading.Event(), [0]
+    process = process or psutil.Process()
+    done = threading.Event()
+    peak_bytes = 0
 
     def watch():
+        nonlocal peak_bytes
         while not done.wait(0.05):
             with suppress(psutil.Error):
-                family = [process, *process.children(recursive=True)]
-                peak[0] = max(peak[0], sum(own.memory_info().rss for own in family))
+                processes = [process, *process.children(recursive=True)]
+                peak_bytes = max(peak_bytes, sum(each.memory_info().rss for each in processes))
 
     threading.Thread(target=watch, daemon=True).start()
-    began = time.perf_counter()
+    started = time.perf_counter()
     result = work()
     done.set()
-    return result, time.perf_counter() - began, peak[0] / 1e6
+    return result, time.perf_counter() - started, peak_bytes / 1e6
 
 
-def python(*arguments):
-    """Seconds and peak megabytes of a new interpreter."""
+def measure_python(*arguments):
+    """Run a new interpreter with these arguments, and return its seconds and peak MB."""
     import psutil
 
     command = [sys.executable, *map(str, arguments)]
     process = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
-    (_, errors), seconds, peak = measured(process.communicate, process)
+    (_, errors), seconds, peak_mb = measure(process.communicate, process)
     if process.returncode:
         raise RuntimeError(errors)
-    return seconds, peak
+    return seconds, peak_mb
 
 
 def print_row(*cells):

@@ -1,4 +1,4 @@
-"""ROC-AUC of prompt settings on PaySim's validation rows, one change at a time."""
+"""Measure the ROC-AUC on PaySim's validation rows, changing one prompt setting at a time."""
 
 import numpy as np
 from sklearn.metrics import roc_auc_score
@@ -22,18 +22,19 @@ CHANGES = [
 
 
 def main():
-    arguments, engines = make_parser(__doc__, 96, DEFAULT_LLM).parse_args(), Engines()
+    arguments = make_parser(__doc__, rows=96, model=DEFAULT_LLM).parse_args()
+    engines = Engines()
     print_header("change", "mean", "lowest")
     for change in CHANGES:
-        areas = []
+        aucs = []
         for seed, template in enumerate(["markdown", "list"] * 2, start=10):
-            dataset, _, llm = prompted_llm(arguments, "paysim", template, 16, seed, set=change)
+            dataset, job, llm = prompted_llm(arguments, "paysim", template, 16, seed, set=change)
             rows = dataset.split.validation.sample(arguments.rows).rows()
-            prompts = llm.prompts(dataset.table.features.iloc[rows], 0)
+            prompts = llm.prompts(job.pipeline.mask.apply(dataset.table.features.iloc[rows]), 0)
             scores, _ = timed(engines.get(llm.engine), prompts)
-            areas.append(roc_auc_score(dataset.table.labels[rows], scores))
+            aucs.append(roc_auc_score(dataset.table.labels[rows], scores))
         name = "".join(f"`{key}={value}`" for key, value in change.items()) or "none"
-        print_row(name, f"{np.mean(areas):.3f}", f"{min(areas):.3f}")
+        print_row(name, f"{np.mean(aucs):.3f}", f"{min(aucs):.3f}")
 
 
 if __name__ == "__main__":

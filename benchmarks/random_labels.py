@@ -1,4 +1,4 @@
-"""How often intervals miss 0.5, and how often a method is `behind`, when labels are random."""
+"""With random labels, count the confidence intervals that miss 0.5, and the `behind` verdicts."""
 
 import argparse
 import contextlib
@@ -19,6 +19,7 @@ def noise(random, rows):
     return columns.assign(amount=random.lognormal(4, 1, rows).round(2))
 
 
+# The names of the next three functions are the row labels of the output.
 def every_row_twice(random):
     rows = noise(random, 500).assign(fraud=random.random(500) < 0.1)
     return pd.concat([rows, rows])
@@ -38,9 +39,9 @@ def a_label_for_each_account(random):
     )
 
 
-def results_of(table, seed, folds):
-    rows = table(np.random.default_rng(seed)).sample(frac=1, random_state=seed)
-    rows["number"] = range(len(rows))
+def run_methods(make_table, seed, folds):
+    rows = make_table(np.random.default_rng(seed)).sample(frac=1, random_state=seed)
+    rows["number"] = range(len(rows))  # With it, duplicate rows are no longer identical.
     options = {"label": "fraud", "method": METHODS, "shots": "all", "seeds": 1, "folds": folds}
     with tempfile.TemporaryDirectory() as out, contextlib.redirect_stderr(io.StringIO()):
         return harness.run(rows, metric="roc_auc", out=out, **options)
@@ -48,17 +49,18 @@ def results_of(table, seed, folds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tables", type=int, default=100, help="of each kind")
+    parser.add_argument("--tables", type=int, default=100, help="the number of tables of each kind")
     seeds = range(1000, 1000 + parser.parse_args().tables)
     print_header("table", "folds", "mean ROC-AUC", "intervals that miss", "tables with a `behind`")
-    for table in (every_row_twice, every_fraud_five_times, a_label_for_each_account):
+    for make_table in (every_row_twice, every_fraud_five_times, a_label_for_each_account):
         for folds in (5, 1):
-            results = [results_of(table, seed, folds) for seed in seeds]
-            lines = pd.concat(results)
-            missed = ((lines["low"] > 0.5) | (lines["high"] < 0.5)).mean()
-            behind = np.mean([(own["verdict"] == "behind").any() for own in results])
-            name = table.__name__.replace("_", " ")
-            print_row(name, folds, f"{lines['value'].mean():.3f}", f"{missed:.1%}", f"{behind:.1%}")
+            runs = [run_methods(make_table, seed, folds) for seed in seeds]
+            results = pd.concat(runs)
+            missed = ((results["low"] > 0.5) | (results["high"] < 0.5)).mean()
+            behind = np.mean([(run["verdict"] == "behind").any() for run in runs])
+            name = make_table.__name__.replace("_", " ")
+            mean_auc = results["value"].mean()
+            print_row(name, folds, f"{mean_auc:.3f}", f"{missed:.1%}", f"{behind:.1%}")
 
 
 if __name__ == "__main__":

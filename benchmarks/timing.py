@@ -1,4 +1,4 @@
-"""Timing an engine, and the arithmetic that its prompts need. Imports only torch and the engine."""
+"""Timing an engine, and counting the FLOPs that prompts need. It runs without pandas."""
 
 import time
 
@@ -9,37 +9,43 @@ from harness.engines.trie import Trie
 
 
 def timed(engine, prompts):
-    """The log-odds, and the seconds that they took, with the prefix included."""
-    scores, began = np.full(len(prompts), np.nan), time.perf_counter()
-    for places, values in engine.score(prompts):
-        scores[places] = values
-    return scores, time.perf_counter() - began
+    """Return the prompts' log-odds, and the seconds that they took, including the shared prefix."""
+    scores = np.full(len(prompts), np.nan)
+    started = time.perf_counter()
+    for positions, values in engine.score(prompts):
+        scores[positions] = values
+    return scores, time.perf_counter() - started
 
 
 def peak_flops(dtype, device="cpu"):
-    """The best of many large matrix products."""
+    """Return the FLOP/s of the fastest of 30 large matrix products."""
     size = 1536 if device == "cpu" else 8192
     matrix = torch.randn(size, size, device=device).to(dtype)
-    best = float("inf")
+    best_seconds = float("inf")
     for _ in range(30):
-        began = time.perf_counter()
+        started = time.perf_counter()
         torch.nn.functional.linear(matrix, matrix)[0, 0].item()
-        best = min(best, time.perf_counter() - began)
-    return 2 * size**3 / best
+        best_seconds = min(best_seconds, time.perf_counter() - started)
+    return 2 * size**3 / best_seconds
 
 
 def needed_flops(config, prompts):
-    """For a LLaMA, with no shared beginning computed twice and no unread state computed at all."""
-    prefix = len(prompts[0].prefix)
-    trie = Trie(prompt.ids[prefix:] for prompt in prompts)
-    positions = np.concatenate([np.arange(prefix), prefix + np.array(trie.depths)]) + 1
-    queries = config.num_attention_heads * config.head_dim
-    keys = config.num_key_value_heads * config.head_dim
-    weights = config.hidden_size * (2 * queries + 2 * keys + 3 * config.intermediate_size)
-    read = positions[prefix + np.array(list(trie.last_node.values()))]
+    """Return the FLOPs that a Llama model needs, if it computes each shared prefix only once."""
+    prefix_length = len(prompts[0].prefix)
+    trie = Trie(prompt.ids[prefix_length:] for prompt in prompts)
+    positions = np.concatenate([np.arange(prefix_length), prefix_length + np.array(trie.depths)])
+    attended = positions + 1  # The number of tokens that each token attends to.
+    attended_by_last = attended[prefix_length + np.array(list(trie.last_node.values()))]
 
-    def layer(at):
-        return 2 * weights * len(at) + 4 * queries * at.sum()
+    query_size = config.num_attention_heads * config.head_dim
+    key_size = config.num_key_value_heads * config.head_dim
+    weights = config.hidden_size * (2 * query_size + 2 * key_size + 3 * config.intermediate_size)
 
-    last_keys = 4 * config.hidden_size * keys * (len(positions) - len(read))
-    return (config.num_hidden_layers - 1) * layer(positions) + layer(read) + last_keys
+    def layer_flops(lengths):
+        return 2 * weights * len(lengths) + 4 * query_size * lengths.sum()
+
+    # The last layer is needed in full only at each prompt's last token. For the other tokens, its
+    # keys and values are enough.
+    other_tokens = len(attended) - len(attended_by_last)
+    last_layer = layer_flops(attended_by_last) + 4 * config.hidden_size * key_size * other_tokens
+    return (config.num_hidden_layers - 1) * layer_flops(attended) + last_layer
