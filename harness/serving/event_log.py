@@ -60,7 +60,8 @@ class EventLog:
             return np.full(len(new.events), -1)
         candidate_log = EventLog(self.events.iloc[candidates], self.columns.iloc[candidates])
         matches = pd.Index(candidate_log._row_keys()).get_indexer(pd.Index(new._row_keys()))
-        return np.append(candidates, -1)[matches]  # A row without a match picks the appended -1.
+        positions: RowIds = np.append(candidates, -1)[matches]  # No match picks the appended -1.
+        return positions
 
     def features(self, task: Task, ids: RowIds) -> Rows:
         """Return the account history features of these rows: what their accounts did before."""
