@@ -9,7 +9,7 @@ import numpy as np
 from benchmarks.measuring import print_header, print_row
 from harness.config.experiment import Experiment, parse_experiment
 from harness.config.studies import BanditSettings
-from harness.studies.bandit.experiment import segment, tabulate, with_rewards
+from harness.studies.bandit.experiment import reward_distributions, segment, with_rewards
 from harness.studies.bandit.policies import play
 
 
@@ -70,7 +70,7 @@ def main():
     options = {"data": arguments.samples / "sparkov_all_frauds.csv", "base_rate": 0.00386}
     _, rows = segment(parse_experiment(Experiment, "sparkov", options), BanditSettings())
     rows = with_rewards(rows)
-    arms = tabulate(rows.assign(period=0))
+    arms = reward_distributions(rows.assign(period=0))
     scale = rows["reward"].max()
     print_header("policy", "seconds, ours / NumPy", "ratio", "regret, ours / NumPy")
     for policy in ("ucb1", "thompson"):

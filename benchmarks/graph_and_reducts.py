@@ -13,14 +13,14 @@ import numpy as np
 import harness
 from benchmarks.cases import load_dataset
 from harness.methods.features.rough_sets import DecisionTable, discretise
-from harness.methods.graph.links import Graph, LinkSettings, SimilaritySpace
+from harness.methods.graph.links import Graph, GraphSettings, SimilaritySpace
 
 
 def graph(rows=6_300_000):
     """Find every edge of a simulated table. Return the seconds, and a summary."""
     dataset = load_dataset(data=harness.simulate(rows))
     started = time.perf_counter()
-    settings = LinkSettings()
+    settings = GraphSettings()
     history = dataset.folds[0].history
     space = SimilaritySpace.of(dataset.table.features.iloc[dataset.split.train.rows()], settings)
     relations = Graph(history, space, settings).relations

@@ -90,7 +90,7 @@ def test_a_stored_cell_with_a_negative_slope_keeps_its_order_and_says_so():
     (path,) = Path("run").glob("cells/*/cell.json")
     path.write_text(json.dumps(json.loads(path.read_text()) | {"slope": -2}))
     assert keeps_ranking(harness.export("run"))
-    assert "ran backwards" in harness.load("run")["note"][0]
+    assert "negative slope" in harness.load("run")["note"][0]
 
 
 def test_a_score_column_with_negative_correlation_gets_a_note_and_is_not_reversed():

@@ -162,7 +162,7 @@ def test_a_dry_run_needs_no_weights_and_writes_nothing(call, tiny):
         Path("bare", file.name).write_bytes(file.read_bytes())
     options = ["simulated", "--model", "bare", "-t", "text", "-k", "4,128", "--test-rows", 10]
     printed = call("few-shot", *options, "--dry-run").out
-    assert "cannot run" in printed and "holds 4,096" in printed and "prompt tokens" in printed
+    assert "cannot run" in printed and "length of 4,096" in printed and "prompt tokens" in printed
     assert not Path("runs").exists()
 
 

@@ -31,10 +31,10 @@ from harness.engines import backends, devices, kernels, models, onednn, vllm
 from harness.engines.local import LocalEngine
 from harness.errors import CellError, InputError
 from harness.methods.text import fine_tuned as tuned
-from harness.methods.text.adapters import LabelOdds, with_adapters
+from harness.methods.text.adapters import LabelLogOdds, add_lora_adapters
 from harness.methods.text.pooling import FrozenEncoder, PooledEncoder
 from harness.methods.text.schedule import Schedule
-from harness.methods.text.training import TrainingSet, Tuner
+from harness.methods.text.training import FineTuner, TrainingSet
 from harness.process import HelperProcess
 from harness.running.executors import ray_cluster
 from harness.running.executors.processes import ProcessExecutor
@@ -150,8 +150,8 @@ def lora_tuner(model):
     prompts = make_prompts(6, prefix_length=10)
     labels = np.arange(len(prompts)) % 2
     torch.manual_seed(0)
-    network = with_adapters(model, 2, 4)
-    odds = LabelOdds(network.eval(), prompts[:3])
+    network = add_lora_adapters(model, 2, 4)
+    odds = LabelLogOdds(network.eval(), prompts[:3])
     assert odds.packs, odds.obstacle
     lesson = TrainingSet(
         network,
@@ -160,7 +160,7 @@ def lora_tuner(model):
         labels,
         (lambda: labels, labels),
     )
-    return Tuner(lesson, Schedule(epochs=2, batch_size=4), "float32", 0)
+    return FineTuner(lesson, Schedule(epochs=2, batch_size=4), "float32", 0)
 
 
 def test_lora_on_two_gpus_packs_its_rows_and_resumes(two_devices):
@@ -178,7 +178,7 @@ def test_lora_says_when_rows_cannot_be_packed(small, monkeypatch):
 
     monkeypatch.setattr("harness.methods.text.adapters.check_config", refuse)
     table = harness.run("simulated", method="llm-lora", **only_used(small) | {"shots": 2})
-    assert "one forward pass a row (it is unusual)" in table["note"][0]
+    assert "one forward pass per row (it is unusual)" in table["note"][0]
 
 
 def test_a_resumed_fine_tune_in_float16_keeps_its_loss_scale():
@@ -251,7 +251,7 @@ def test_two_loaded_models_take_turns_with_vllm(frame, tiny, monkeypatch):
 @pytest.mark.parametrize("fits_beside", [True, False])
 def test_vllm_does_not_restart_for_every_encoder(fits_beside, small, request, monkeypatch):
     fake, engines = request.getfixturevalue("fake_vllm"), []
-    start, run = vllm.VllmEngine.__init__, Tuner.run
+    start, run = vllm.VllmEngine.__init__, FineTuner.run
 
     def watched(engine, model, dtype, options, spare_bytes):
         engines.append((engine, spare_bytes))
@@ -264,7 +264,7 @@ def test_vllm_does_not_restart_for_every_encoder(fits_beside, small, request, mo
         return run(*given)
 
     monkeypatch.setattr(vllm.VllmEngine, "__init__", watched)
-    monkeypatch.setattr(Tuner, "run", needing_3_gb)
+    monkeypatch.setattr(FineTuner, "run", needing_3_gb)
     monkeypatch.setattr(backends, "with_peak_memory", lambda work: (work(), 3 * GB))
     method = "logistic:llm-logits+encoder-embedding"
     scores(method=method, backend="vllm", **small | {"seeds": 3})
@@ -313,7 +313,11 @@ def test_each_backend_takes_its_own_options_and_none_goes_unused(small, gpus):
     gpus(((8, 0), 16))
     engine = {"gpu_memory_utilization": 0.8}
     plan = plan_for(small, method=["llm", "logistic:llm-embedding"], engine=engine)
-    taken = {spec.backend: json.loads(spec.options) for w in plan.work for spec in w.engines}
+    taken = {
+        spec.backend: json.loads(spec.options)
+        for cell in plan.cells
+        for spec in cell.method.engines
+    }
     assert taken == {"vllm": engine, "transformers": {}}
 
     both = {"llm.backend": ["vllm", "transformers"]}
@@ -469,7 +473,7 @@ def test_an_offloaded_model_scores_exactly_and_names_the_memory(part):
     assert "too little memory for its weights" in engine.description
     assert_exact(engine, model, make_prompts(4))
     with pytest.raises(CellError, match="too little memory"):
-        with_adapters(offloaded(model, part), 2, 4)
+        add_lora_adapters(offloaded(model, part), 2, 4)
 
 
 def test_an_offloaded_head_still_gives_float32_logits():

@@ -127,7 +127,7 @@ def test_members_have_a_mish_output_and_see_synthetic_frauds(planted):
 
 
 def test_listed_reducts_must_name_features(planted):
-    with pytest.raises(InputError, match="names 'hour', which is no feature"):
+    with pytest.raises(InputError, match="names 'hour', which is not a feature"):
         scores(planted, label="fraud", method="rdqn", shots=8, set={"rdqn.reducts": "paper"})
 
 

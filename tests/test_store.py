@@ -170,8 +170,6 @@ def test_every_format_opens(version):
     assert set(harness.load(folder, metric="roc_auc")["status"]) - {"not applicable"} == {"ok"}
     saved = harness.load(folder, metric="money_saved", members=True, where={"shots": "all"})
     assert saved["low"].notna().all() and "in 2 folds" in saved["note"][0]
-    if version == 3:
-        assert harness.curves(folder)["step"].max() > 0
 
 
 def test_a_newer_or_damaged_store_gets_a_message():

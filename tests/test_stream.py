@@ -132,7 +132,7 @@ def test_an_adversary_lowers_a_frozen_policys_recall():
 
 def test_drifted_rows_pass_through_the_views_again(frame, tiny, monkeypatch):
     prompted_amounts = []
-    ask = CausalModel._ask
+    ask = CausalModel._run_engine
 
     def watched(reader, question, rows, *others):
         prompted_amounts.extend(rows["amount"])

@@ -23,10 +23,10 @@ import harness
 from benchmarks.cases import load_dataset, single_job
 from harness import InputError
 from harness.engines.base import Prompt
-from harness.methods.text.adapters import LabelOdds
+from harness.methods.text.adapters import LabelLogOdds
 from harness.methods.text.pooling import FrozenEncoder, PooledEncoder
 from harness.methods.text.schedule import Schedule
-from harness.methods.text.training import Tuner, row_losses
+from harness.methods.text.training import FineTuner, row_losses
 
 QUICK = {"encoder.learning_rate": 2e-3, "encoder.fewest_steps": 96}
 
@@ -137,7 +137,7 @@ def test_early_stopping_keeps_the_best_epoch(options, monkeypatch):
         head_weights.append(tuner.trained["head.weight"].detach().clone())
         return next(metrics)
 
-    monkeypatch.setattr(Tuner, "_validate", validate)
+    monkeypatch.setattr(FineTuner, "_validate", validate)
     scores(shots="all", train_rows=32, set={"encoder.epochs": 9}, test_rows=4, **options)
     (folder,) = Path("runs/simulated/models").iterdir()
     assert json.loads((folder / "model.json").read_text())["validation"] == [0.5, 0.9, 0.6, 0.7]
@@ -152,7 +152,7 @@ def test_an_interrupted_fine_tune_resumes_from_its_last_epoch(method, options, t
     options |= {"method": method, "model": tiny, "shots": "all", "train_rows": 32, "test_rows": 20}
     options["set"] = {f"{method}.epochs": 4, f"{method}.patience": 4}
     uninterrupted = scores(out="uninterrupted", **options)
-    train_epoch = Tuner._train_epoch
+    train_epoch = FineTuner._train_epoch
     started_epochs = []
 
     def interrupted(tuner, number, report):
@@ -161,7 +161,7 @@ def test_an_interrupted_fine_tune_resumes_from_its_last_epoch(method, options, t
         if started_epochs == [0, 1, 2]:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(Tuner, "_train_epoch", interrupted)
+    monkeypatch.setattr(FineTuner, "_train_epoch", interrupted)
     with pytest.raises(KeyboardInterrupt):
         scores(**options)
     pd.testing.assert_frame_equal(scores(**options), uninterrupted, check_exact=True)
@@ -232,7 +232,7 @@ def test_lora_trains_on_the_log_odds_that_it_scores(kind, packs):
     prompts = [Prompt(tuple(range(20, 40)), tail, labels) for tail in [(5, 6, 7), (5, 9), (8,)]]
     model = random_model(kind)
     expected = [plain_log_odds(model, prompt.ids, labels) for prompt in prompts]
-    odds = LabelOdds(model, prompts)
+    odds = LabelLogOdds(model, prompts)
     assert odds.packs == packs
     np.testing.assert_allclose(odds(prompts).detach(), expected, atol=1e-4)
 

@@ -19,7 +19,12 @@ from harness.config.studies import BanditOptions, StreamOptions
 from harness.evaluation.result_rows import read_result_rows
 from harness.evaluation.results import summarise
 from harness.methods.plugins.loading import load_plugins, register_values
-from harness.report.reproduction import Reproduction, beside_bandit, beside_table, save_summary
+from harness.report.reproduction import (
+    Reproduction,
+    compare_bandit_with_paper,
+    compare_run_with_paper,
+    save_summary,
+)
 from harness.report.saving import save_bandit, save_stream
 from harness.report.stream import StreamResults, summarise_stream
 from harness.running.folder import writing
@@ -108,10 +113,10 @@ def reproduce(paper: str, **options: Any) -> Reproduction:
     if bandit_settings:
         results = run_bandit(experiment, bandit_settings)
         save_bandit(results)
-        reproduction = beside_bandit(chosen, experiment, results)
+        reproduction = compare_bandit_with_paper(chosen, experiment, results)
     else:
         with open_plan(experiment) as plan:
-            reproduction = beside_table(chosen, plan, _run(plan, chosen.part.metrics))
+            reproduction = compare_run_with_paper(chosen, plan, _run(plan, chosen.part.metrics))
     write_report(reproduction.out)
     if experiment.summary:
         save_summary(reproduction, chosen, experiment.summary)

@@ -59,7 +59,7 @@ def table(
     **options: Any,
 ) -> None:
     """Print the results in run folders, with a row for each method and a column for each k."""
-    from harness.evaluation.catalogue import OPERATING_METRICS
+    from harness.evaluation.catalogue import METRICS_BY_REVIEW_OPTION
     from harness.report.layout import arrange_ranks
 
     against = options.get("against")
@@ -70,7 +70,9 @@ def table(
     if "metric" not in options and "metric" not in row_fields + column_fields:
         options["metric"] = printed_metrics(None, format)
         if options["metric"]:  # Also show the metrics that the review options are for.
-            options["metric"] += [x for name in options for x in OPERATING_METRICS.get(name, ())]
+            options["metric"] += [
+                x for name in options for x in METRICS_BY_REVIEW_OPTION.get(name, ())
+            ]
     results = harness.load(*folders, **options)
     if not ranks:
         print_results(results, format, row_fields, column_fields)

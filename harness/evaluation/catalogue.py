@@ -30,14 +30,17 @@ METRICS = (
     *COSTS,
 )
 # The metrics that each review option affects.
-OPERATING_METRICS = {"budget": (*_BUDGET_METRICS, "money_saved"), "review_cost": ("money_saved",)}
+METRICS_BY_REVIEW_OPTION = {
+    "budget": (*_BUDGET_METRICS, "money_saved"),
+    "review_cost": ("money_saved",),
+}
 LOWER_IS_BETTER = {"false_positive_rate", *_PROBABILITY_METRICS}
 NEED_CALIBRATION = {*confusion.NAMES, "money_saved", *_PROBABILITY_METRICS}
 
 
 def review_options_without_effect(metrics: Sequence[str]) -> Iterator[tuple[str, str]]:
     """Yield each review option that none of these metrics depends on, with the reason."""
-    for option, affected in OPERATING_METRICS.items():
+    for option, affected in METRICS_BY_REVIEW_OPTION.items():
         if set(affected).isdisjoint(metrics):
             yield option, f"it is for --metric {' or '.join(affected)}"
 

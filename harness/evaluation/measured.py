@@ -12,7 +12,7 @@ from harness.evaluation.intervals import Estimate, mean_over_seeds
 from harness.evaluation.paired import Difference, difference
 from harness.evaluation.result_rows import ResultRow, Sizes
 from harness.evaluation.sample import ByClass, Sample
-from harness.methods.graph.links import SAMPLED
+from harness.methods.graph.links import DOWNSAMPLED_NOTE, EARLIER_DOWNSAMPLED_NOTE
 
 NOTE_SEPARATOR = "; "
 
@@ -156,7 +156,10 @@ class Measurement:
         result = self.result
         seeds = len(result.finished)
         fit_notes = [note for cell in result.finished.values() for note in cell.fit.notes]
-        notes = [note for note in fit_notes if note != SAMPLED]  # `_task_warnings` decides on it.
+        # Whether the data is downsampled may have changed since, so `_task_warnings` decides.
+        notes = [
+            note for note in fit_notes if note not in (DOWNSAMPLED_NOTE, EARLIER_DOWNSAMPLED_NOTE)
+        ]
         notes += self._task_warnings()
         if left_out := len(result.cells) - seeds:
             notes.append(
@@ -172,7 +175,7 @@ class Measurement:
         task = self.result.test.record
         withheld = self.result.first_finished.record.withheld
         if task.class_weights != (1, 1) and self.result.method.uses_graph:
-            yield SAMPLED
+            yield DOWNSAMPLED_NOTE
         if withheld is not None and not self.result.method.score_column:
             for column in task.scores:
                 if column not in withheld and column in task.features:

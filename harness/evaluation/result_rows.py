@@ -98,7 +98,9 @@ def read_result_rows(
             task = index.tasks[record.task]
             names = dict(zip(NAMES, record.line, strict=True))
             names["variant"] = public_variant(record.variant)
-            if record.task in test_sets and not test_sets[record.task].record.same_test(task):
+            if record.task in test_sets and not test_sets[record.task].record.has_same_test_set(
+                task
+            ):
                 names["task"] = f"{record.task} ({store.folder})"
             if names["task"] not in test_sets:
                 test_sets[names["task"]] = TestSet(task, store.test_rows(task), store.details(task))

@@ -60,6 +60,3 @@ class StoredCell:
                 )
             )
         return pd.concat(folds) if len(folds) > 1 else folds[0]
-
-
-Stored = StoredCell

@@ -14,7 +14,7 @@ from harness.data.history import Floats
 from harness.data.table import Labels, Rows
 from harness.methods.decisions import logit
 from harness.methods.method import StepSpec
-from harness.methods.platt import calibrate, runs_backwards
+from harness.methods.platt import calibrate, has_negative_correlation
 from harness.methods.policies.policy import Feedback, Policy
 from harness.methods.step import Context, LabelledRows, Learner, Scores, all_scores, check_scores
 from harness.methods.storage import SavedStep, load_step, save_step
@@ -85,7 +85,7 @@ class CalibratedLearner:
         scores, labels = map(np.concatenate, zip(*scored, strict=True))
         slope, intercept = calibrate(scores, labels)
         notes = list(record.notes)
-        if self.learner.external_scale and runs_backwards(scores, labels):
+        if self.learner.external_scale and has_negative_correlation(scores, labels):
             notes.append("a higher score goes with less fraud, so it may need to be reversed")
         changes = {"slope": slope, "intercept": intercept, "calibrated": True, "notes": notes}
         return record.model_copy(update=changes)

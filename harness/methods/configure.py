@@ -53,7 +53,7 @@ def with_built_in_methods_only(experiment: Experiment) -> Experiment:
 
 
 def score_columns(methods: Iterable[str]) -> list[str]:
-    """The columns that these methods enter as scores, which are then no features."""
+    """The columns that these methods enter as scores, which are then not features."""
     columns = (MethodName.parse(method).column for method in methods)
     return list(dict.fromkeys(filter(None, columns)))
 

@@ -36,7 +36,7 @@ def calibrate(scores: Floats, labels: Labels) -> tuple[float, float]:
     return float(slope / std), float(intercept - slope * mean / std - special.logit(rate))
 
 
-def runs_backwards(scores: Floats, labels: Labels) -> bool:
+def has_negative_correlation(scores: Floats, labels: Labels) -> bool:
     """Whether the scores have a significantly negative correlation with fraud."""
     if not np.ptp(scores):
         return False

@@ -36,7 +36,7 @@ class Reproduction:
     failed: int = 0
 
 
-def beside_table(paper: Paper, plan: Plan, table: pd.DataFrame) -> Reproduction:
+def compare_run_with_paper(paper: Paper, plan: Plan, table: pd.DataFrame) -> Reproduction:
     """Compare the results of a run with the paper's."""
     records = table.to_dict("records")
     published = np.full(len(table), np.nan)
@@ -56,7 +56,9 @@ def beside_table(paper: Paper, plan: Plan, table: pd.DataFrame) -> Reproduction:
     return Reproduction(table, departures, grids, plan.store.folder, table.attrs["failed"])
 
 
-def beside_bandit(paper: Paper, experiment: Experiment, results: BanditResults) -> Reproduction:
+def compare_bandit_with_paper(
+    paper: Paper, experiment: Experiment, results: BanditResults
+) -> Reproduction:
     """Compare the results of a bandit experiment with the paper's."""
     published = paper.part.published
     table = results.summary.melt(["policy", "scale"], list(published), "metric")

@@ -67,7 +67,7 @@ def record_run(dataset: Dataset, experiment: Experiment, cells: list[CellRecord]
 
     versions = {name: version for name in _LIBRARIES if (version := installed_version(name))}
     run = RunRecord(request=_as_experiment_file(experiment), versions=versions)
-    if outdated := store.announce(dataset.task.name, dataset.record, dataset.test, cells, run):
+    if outdated := store.add_run(dataset.task.name, dataset.record, dataset.test, cells, run):
         logger.info(
             f"{outdated} earlier cells in {store.folder} had other data, templates, models, code or"
             " rewards and leave its table. Their scores are kept for the command that made them."

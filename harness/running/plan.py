@@ -135,14 +135,14 @@ class Plan:
         validation_rows = len(job.context.validation.labels) if job.context.validation else 0
         for model, _, is_view in job.prepare():
             model.check_template(test)
-            rows_to_read = len(missing) + model.tuning_passes
+            rows_to_read = len(missing) + model.fine_tuning_passes
             if is_view:
                 rows_to_read += len(job.data.train.labels) + validation_rows
             elif not self.store.fit(planned.key):
                 rows_to_read += validation_rows
 
             # A row that is too long should not turn up only after a long fine-tuning.
-            measures_all = exact or model.tuning_passes
+            measures_all = exact or model.fine_tuning_passes
             stride = 1 if measures_all else -(-len(missing) // _ROWS_FOR_ESTIMATE)
             sample = missing[::stride]
             size = model.size(test.loc[sample])
@@ -151,12 +151,12 @@ class Plan:
                 size = model.size(test.loc[sample])
 
             scale = rows_to_read / len(sample)
-            computed = size.prefixes + round(size.own * scale)
+            computed = size.prefixes + round(size.unshared * scale)
             slowdown = 1 + size.longest / _PREFIX_THAT_DOUBLES_COST
-            planned.prompt_tokens += round(size.read * scale)
+            planned.prompt_tokens += round(size.total * scale)
             planned.computed_tokens += computed
             planned.longest_prompt = max(planned.longest_prompt, size.longest)
-            planned.effort += computed * model.token_effort * slowdown
+            planned.effort += computed * model.relative_token_cost * slowdown
             model.check_length(size.longest)
 
 

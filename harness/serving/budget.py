@@ -11,7 +11,7 @@ from harness.config.budget import Budget
 from harness.progress import logger
 
 
-def within_budget(parts: Iterator[pd.DataFrame], budget: Budget) -> Iterator[pd.DataFrame]:
+def flag_within_budget(parts: Iterator[pd.DataFrame], budget: Budget) -> Iterator[pd.DataFrame]:
     """Yield the predictions again, with only the highest scores flagged. Earlier rows win ties.
 
     No decision is known until every row is scored, so the parts wait on disk to save memory.

@@ -37,7 +37,7 @@ class SavedModel:
             )
             for number, step in enumerate(manifest.steps)
         ]
-        record = manifest.fit.increasing("fit the model again")
+        record = manifest.fit.with_nonnegative_slope("fit the model again")
         if record is not manifest.fit:
             logger.warning(f"{folder} ranks by its score, but {record.notes[-1]}.")
             manifest.fit = record

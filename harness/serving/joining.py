@@ -19,24 +19,24 @@ from harness.serving.reading import NewRows
 
 
 @dataclass(frozen=True)
-class Joined:
+class JoinedHistory:
     """What the account history contributes to scoring the new rows."""
 
-    memory: AccountHistory | None  # It includes the new rows, if they are kept.
+    updated_history: AccountHistory | None  # It includes the new rows, if they are kept.
     ids: RowIds  # The position of each new row in the history.
     features: Rows  # The account history features of the new rows.
     history: History | None  # All rows, if a step of the pipeline needs them.
 
 
 @dataclass
-class Joiner:
+class HistoryJoiner:
     """Joins the data of one call of `predict` to the account history."""
 
     new_rows: NewRows
     allow_gap: bool
     remember: bool
 
-    def join(self, history: AccountHistory, sources: list[pd.DataFrame | Path]) -> Joined:
+    def join(self, history: AccountHistory, sources: list[pd.DataFrame | Path]) -> JoinedHistory:
         """The last source is the one to score. Each is read in full, since it may be unsorted."""
         added_rows = []
         for source in sources:
@@ -57,7 +57,7 @@ class Joiner:
         # For a graph, `all_rows` includes the account history features already.
         features = pd.DataFrame() if log.has_features else log.features(task, ids)
         all_rows = log.history(task) if self.new_rows.saved.pipeline.needs_history else None
-        return Joined(history if self.remember else None, ids, features, all_rows)
+        return JoinedHistory(history if self.remember else None, ids, features, all_rows)
 
     def _read(self, reader: ColumnReader, history: AccountHistory) -> tuple[EventLog, pd.DataFrame]:
         """Return the log of one part of the data, and the fingerprints of its rows."""

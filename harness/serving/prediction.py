@@ -25,10 +25,10 @@ from harness.methods.storage import IF_DAMAGED
 from harness.progress import ProgressBar, logger
 from harness.running.unused import refuse
 from harness.serving.account_history import AccountHistory
-from harness.serving.budget import within_budget
+from harness.serving.budget import flag_within_budget
 from harness.serving.event_log import EventLog
 from harness.serving.folder import SavedModel
-from harness.serving.joining import Joined, Joiner
+from harness.serving.joining import HistoryJoiner, JoinedHistory
 from harness.serving.reading import NewRows
 from harness.store.cache import MemoryCache
 from harness.store.disk import reading
@@ -58,7 +58,7 @@ class Predictor:
         """Yield a prediction for every row, in order."""
         self._refuse_unused(options)
         parts = self._predict_parts(data, options)
-        return parts if options.budget is None else within_budget(parts, options.budget)
+        return parts if options.budget is None else flag_within_budget(parts, options.budget)
 
     def close(self) -> None:
         """Free the pipeline and its engine. The next call loads them again."""
@@ -83,7 +83,7 @@ class Predictor:
         new_rows = NewRows(self.saved, manifest.task.model_copy(update=file_options))
         joined = None
         if self.saved.past is not None:
-            joiner = Joiner(new_rows, options.allow_gap, options.remember)
+            joiner = HistoryJoiner(new_rows, options.allow_gap, options.remember)
             joined = joiner.join(self._history or self._saved_history(), [*options.earlier, data])
 
         drift = DriftCheck(manifest.profiles, growing_feature_names(manifest.task))
@@ -106,8 +106,8 @@ class Predictor:
             logger.info(note)
         for note in drift.notes():
             logger.warning(note)
-        if joined and joined.memory:  # Only now, so that a call that failed leaves no trace.
-            self._history = joined.memory
+        if joined and joined.updated_history:  # Only now, so that a failed call leaves no trace.
+            self._history = joined.updated_history
 
     def _predict(
         self, features: Rows, reader: ColumnReader, history: History | None, options: PredictOptions
@@ -152,7 +152,7 @@ class Predictor:
         return AccountHistory(EventLog(events, columns), len(events))
 
 
-def _features(reader: ColumnReader, new_rows: NewRows, joined: Joined | None) -> Rows:
+def _features(reader: ColumnReader, new_rows: NewRows, joined: JoinedHistory | None) -> Rows:
     """The features of one part of the data, with those from its accounts' earlier rows."""
     if joined is None:
         return new_rows.features(reader)

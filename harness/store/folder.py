@@ -104,7 +104,7 @@ class Store:
             if not path.exists():
                 return None
             record = FitRecord.model_validate_json(path.read_bytes())
-            return record.increasing("run its command again")
+            return record.with_nonnegative_slope("run its command again")
 
     def scores(self, key: str) -> pd.DataFrame:
         """Return a cell's stored scores, one for each test row and ensemble member."""
@@ -145,7 +145,7 @@ class Store:
         finally:
             lock.release()
 
-    def announce(
+    def add_run(
         self, name: str, task: TaskRecord, test: Subset, entries: list[CellRecord], run: RunRecord
     ) -> int:
         """Add a run's cells to the index, and return how many outdated cells they displace.

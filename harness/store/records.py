@@ -70,7 +70,7 @@ class TaskRecord(BaseModel):
             return self.rates
         return [float(np.mean(self.rates))] * len(self.rates)
 
-    def same_test(self, other: "TaskRecord") -> bool:
+    def has_same_test_set(self, other: "TaskRecord") -> bool:
         """Whether both have the same test rows, weights and rewards, so that results compare."""
         if not self.same_data(other):
             return False
@@ -166,7 +166,7 @@ class FitRecord(BaseModel):
     curves: dict[str, list[float | None]] = {}  # Learning curves.
     made_from: dict[str, Any] = {}  # What the cell's key covers.
 
-    def increasing(self, advice: str) -> "FitRecord":
+    def with_nonnegative_slope(self, advice: str) -> "FitRecord":
         """Return a record whose calibration keeps the order of the scores.
 
         Run folders of format 3 and models of format 1 can hold a negative slope. That shows only

@@ -12,7 +12,7 @@ from harness.data.split import sample_each_class
 from harness.data.table import Labels, Matrix, RowIds, Rows
 from harness.data.task import Task
 from harness.methods.features.scaling import FeatureScaler
-from harness.methods.graph.links import SAMPLED, Graph, LinkSettings, SimilaritySpace
+from harness.methods.graph.links import DOWNSAMPLED_NOTE, Graph, GraphSettings, SimilaritySpace
 from harness.methods.platt import calibrate
 from harness.methods.policies.policy import Feedback, Policy, PolicySettings, make_transactions
 from harness.methods.policies.transactions import Transactions
@@ -27,7 +27,7 @@ _EARLY_STOPPING_ROWS_PER_CLASS = 1000
 _RECENT_PERIODS = 5  # An online update uses the rows of this many of a stream's periods.
 
 
-class GcnSettings(LinkSettings):
+class GcnSettings(GraphSettings):
     preset: Literal["tuned", "paper"] = Field(
         default="tuned",
         description="The paper preset follows Businge et al. 2025: it changes the defaults to"
@@ -122,7 +122,7 @@ class Gcn(Learner):
         with threads_for_width(settings.hidden):
             self.curves = train(self.network, nodes, training, validation, training_settings)
         if context.task.base_rate and nodes.relations:
-            self.notes.append(SAMPLED)
+            self.notes.append(DOWNSAMPLED_NOTE)
 
     def apply(self, rows: Rows, context: Context, member: int = 0) -> Iterator[Scores]:
         log_odds = self._predict(rows, context)[:, 0]

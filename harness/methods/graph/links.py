@@ -22,10 +22,14 @@ if TYPE_CHECKING:
     from harness.methods.graph.edges import Neighbours
 
 # Stored results hold this note and are matched against its text, so the text must not change.
-SAMPLED = "the file is a sample by class, so its graph lacks rows and may give labels away"
+DOWNSAMPLED_NOTE = "the data was downsampled by class, so its graph lacks rows and may leak labels"
+# Cells that 0.3.0 and 0.4.0 stored have the note in these words.
+EARLIER_DOWNSAMPLED_NOTE = (
+    "the file is a sample by class, so its graph lacks rows and may give labels away"
+)
 
 
-class LinkSettings(Strict):
+class GraphSettings(Strict):
     edges: Literal["auto", "similar", "accounts", "both", "none"] = Field(
         default="auto",
         description="Edges link similar rows, rows that share an account, both or neither. With"
@@ -77,7 +81,7 @@ class SimilaritySpace:
     scaler: MatrixScaler | None
 
     @classmethod
-    def of(cls, training: Rows, settings: LinkSettings) -> "SimilaritySpace":
+    def of(cls, training: Rows, settings: GraphSettings) -> "SimilaritySpace":
         if settings.space == "min-max":
             return cls(ColumnEncoder.of(training, RawSettings(preset="paper")), None)
         encoding = ColumnEncoder.of(training)
@@ -91,7 +95,7 @@ class SimilaritySpace:
 class Graph:
     """The edges between rows: a relation (edge type) for similarity, and one per account column."""
 
-    def __init__(self, history: History, space: SimilaritySpace, settings: LinkSettings) -> None:
+    def __init__(self, history: History, space: SimilaritySpace, settings: GraphSettings) -> None:
         from harness.methods.graph.edges import CachedRelation, SharedAccounts, SimilarRows
 
         start_time = time.perf_counter()
@@ -120,7 +124,7 @@ class Graph:
         cls,
         context: Context,
         space: SimilaritySpace,
-        settings: LinkSettings,
+        settings: GraphSettings,
         *,
         count_build_time: bool = False,
     ) -> "Graph":
@@ -130,7 +134,7 @@ class Graph:
         """
         history = context.history
         assert history
-        key = settings.model_dump_json(include=set(LinkSettings.model_fields))
+        key = settings.model_dump_json(include=set(GraphSettings.model_fields))
         if key not in history.derived:
             history.derived[key] = cls(history, space, settings)
         elif count_build_time:

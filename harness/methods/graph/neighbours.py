@@ -6,7 +6,7 @@ import pandas as pd
 from harness.data.table import Labels, Rows
 from harness.data.task import Task
 from harness.errors import InputError
-from harness.methods.graph.links import SAMPLED, Graph, LinkSettings, SimilaritySpace
+from harness.methods.graph.links import DOWNSAMPLED_NOTE, Graph, GraphSettings, SimilaritySpace
 from harness.methods.step import Context, View
 from harness.prompts.selection import informative_columns
 
@@ -17,8 +17,8 @@ _ROWS_AT_ONCE = 65_536
 class NeighbourAggregates(View):
     """Features that summarise a row's neighbours: related earlier rows."""
 
-    Settings = LinkSettings
-    settings: LinkSettings
+    Settings = GraphSettings
+    settings: GraphSettings
     uses_graph = True
     kept = ("space", "columns")
 
@@ -44,7 +44,7 @@ class NeighbourAggregates(View):
             self.columns = np.array(informative_columns(frame, labels, _MAX_COLUMNS))
             self.notes.append(f"neighbour features use the {_MAX_COLUMNS} most informative columns")
         if context.task.base_rate:
-            self.notes.append(SAMPLED)
+            self.notes.append(DOWNSAMPLED_NOTE)
         return self.apply(rows, context)
 
     def apply(self, rows: Rows, context: Context) -> Rows:

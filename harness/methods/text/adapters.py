@@ -13,7 +13,7 @@ from harness.engines.trie import Trie
 from harness.errors import CellError, first_line
 
 
-def with_adapters(model: Any, rank: int, alpha: int) -> Any:
+def add_lora_adapters(model: Any, rank: int, alpha: int) -> Any:
     """Add LoRA adapters to every linear layer of the model."""
     from peft import LoraConfig, get_peft_model
 
@@ -25,7 +25,7 @@ def with_adapters(model: Any, rank: int, alpha: int) -> Any:
     return get_peft_model(model, LoraConfig(r=rank, lora_alpha=alpha, target_modules="all-linear"))
 
 
-class LabelOdds:
+class LabelLogOdds:
     """Computes the log-odds of the fraud label for a batch of prompts, with gradients.
 
     A batch is packed into one trie, so its shared prefix is computed once and it needs no padding.

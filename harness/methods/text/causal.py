@@ -146,12 +146,14 @@ class CausalModel(TextModel):
         return TokenCounts(total, prefixes, unshared, longest)
 
     def _score(self, rows: Rows, context: Context, member: int) -> Iterator[Outputs]:
-        return self._ask("score", rows, context, member)
+        return self._run_engine("score", rows, context, member)
 
     def _embed(self, rows: Rows, context: Context) -> Iterator[Outputs]:
-        return self._ask("embed", rows, context, 0)
+        return self._run_engine("embed", rows, context, 0)
 
-    def _ask(self, operation: str, rows: Rows, context: Context, member: int) -> Iterator[Outputs]:
+    def _run_engine(
+        self, operation: str, rows: Rows, context: Context, member: int
+    ) -> Iterator[Outputs]:
         """Run the engine's `score` or `embed` method on the rows' prompts."""
         block_size = len(rows) if self.shares_prefix else _UNSHARED_PROMPTS_AT_ONCE
         for start in range(0, len(rows), block_size):

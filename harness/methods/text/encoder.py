@@ -56,7 +56,7 @@ class Encoder(FineTunedModel):
 
     cache_name = "Encoder"
     Settings = EncoderSettings
-    token_effort = 0.2
+    relative_token_cost = 0.2
     family = "encoder"
     shortcuts: ClassVar = {"encoder": "model", "dtype": "dtype", "columns": "columns"}
     templates = ("narrative",)

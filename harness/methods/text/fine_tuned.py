@@ -45,12 +45,12 @@ class FineTunedModel(TextModel):
         has_validation = context.validation is not None
         epochs, steps = self.settings.count_epochs_and_steps(labels, has_validation)
         rows_per_epoch = min(len(rows), steps * self.settings.batch_size)
-        self.tuning_passes = 3 * epochs * rows_per_epoch  # A backward pass counts as two.
+        self.fine_tuning_passes = 3 * epochs * rows_per_epoch  # A backward pass counts as two.
         self._record = context.cache.slot(self.key, "model.json").parsed(
             FineTuningRecord.model_validate_json
         )
         if self._record:
-            self.tuning_passes = 0
+            self.fine_tuning_passes = 0
         self._scorer = None
 
     def fit(self, rows: Rows, labels: Labels, context: Context) -> None:
@@ -109,12 +109,12 @@ class FineTunedModel(TextModel):
             import safetensors.torch
             import torch
 
-            from harness.methods.text.training import Tuner
+            from harness.methods.text.training import FineTuner
 
             torch.manual_seed(context.seed)
             network = self._build_network()
         training_set = self._make_training_set(network, context)
-        tuner = Tuner(training_set, self.settings, self.engine.dtype, context.seed)
+        tuner = FineTuner(training_set, self.settings, self.engine.dtype, context.seed)
         checkpoint = cache.slot(self.key, "checkpoint.safetensors")
         weights = self._convert_for_storage(tuner.run(checkpoint, context.report))
         cache.cost.stored_seconds += tuner.earlier_seconds

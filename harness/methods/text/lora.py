@@ -75,19 +75,19 @@ class LoraLlm(FineTunedModel, CausalModel):
         return super()._run_on_device(work, context)
 
     def _build_network(self) -> Any:
-        from harness.methods.text.adapters import with_adapters
+        from harness.methods.text.adapters import add_lora_adapters
 
         model = load_weights(self.engine.model, self.engine.dtype, self.engine.where)
-        return with_adapters(model, self.settings.rank, self.settings.alpha)
+        return add_lora_adapters(model, self.settings.rank, self.settings.alpha)
 
     def _make_training_set(self, network: Any, context: Context) -> "TrainingSet":
         import torch
 
-        from harness.methods.text.adapters import LabelOdds
+        from harness.methods.text.adapters import LabelLogOdds
         from harness.methods.text.training import TrainingSet
 
         prompts = self.checked_prompts(self._training.rows)
-        label_odds = LabelOdds(network.eval(), prompts[:3])
+        label_odds = LabelLogOdds(network.eval(), prompts[:3])
         validation = None
         if context.validation:
             validation_prompts = self.checked_prompts(context.validation.rows)

@@ -61,9 +61,9 @@ class TextModelSettings(Strict):
 class TokenCounts:
     """The number of tokens in the prompts of some rows."""
 
-    read: int  # All tokens of all prompts.
+    total: int  # All tokens of all prompts.
     prefixes: int  # The tokens in shared prefixes, with each prefix counted once.
-    own: int  # The tokens outside the shared prefixes.
+    unshared: int  # The tokens outside the shared prefixes.
     longest: int  # The context length that the longest prompt needs.
 
 
@@ -79,10 +79,12 @@ class TextModel(Learner):
     can_refit = False
     fine_tunes: ClassVar[bool] = False
     templates: ClassVar[tuple[str, ...]]  # The templates to use if a run names none.
-    token_effort: ClassVar[float] = 1  # A rough cost per token, only for estimating the time left.
+    relative_token_cost: ClassVar[float] = (
+        1  # A rough cost per token, only for estimating the time left.
+    )
     # After `prepare`: the fine-tuning work that remains, in forward passes over one row. A backward
     # pass counts as two.
-    tuning_passes = 0
+    fine_tuning_passes = 0
     _context_length: int | None
 
     def __init__(self, settings: Any, template: Template, engine: EngineSpec) -> None:

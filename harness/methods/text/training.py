@@ -77,7 +77,7 @@ def row_losses(log_odds: Tensor, labels: Tensor, schedule: Schedule) -> Tensor:
     return cross_entropy
 
 
-class Tuner:
+class FineTuner:
     """Fine-tunes a network, with early stopping if there is a validation set.
 
     An epoch depends only on the seed, its number and the checkpoint before it, so an interrupted

@@ -51,9 +51,9 @@ def run_bandit(experiment: Experiment, settings: BanditSettings) -> BanditResult
         raise InputError("No fraud among these rows has an amount, so every reward would be zero.")
     from harness.studies.bandit.policies import POLICIES, play
 
-    arms = tabulate(rows)
+    arms = reward_distributions(rows)
     arm_names = rows["arm"].cat.categories
-    memory = settings.memory or settings.rounds // max(2, period_count)
+    memory = settings.memory or max(2, settings.rounds // max(2, period_count))
     scales = settings.scale or [float(rows["reward"].max()), 1.0]
     policies = settings.policy or (POLICIES if period_count > 1 else POLICIES[:2])
     summary = []
@@ -122,7 +122,7 @@ def with_rewards(rows: pd.DataFrame) -> pd.DataFrame:
     return rows.assign(reward=rewards.fillna(0))
 
 
-def tabulate(rows: pd.DataFrame) -> "Arms":
+def reward_distributions(rows: pd.DataFrame) -> "Arms":
     """Summarise the rows as a reward distribution for each period and arm."""
     from harness.studies.bandit.policies import Arms
 
@@ -186,7 +186,7 @@ def _fraud_share_lower_bound(rows: RowIds, table: Table, arm_count: int) -> floa
 
 def _describe_arms(rows: pd.DataFrame, overall_rate: float, table: Table) -> pd.DataFrame:
     """Describe each arm. It is worth investigating if its lower bound exceeds the overall rate."""
-    arms = tabulate(rows.assign(period=0))
+    arms = reward_distributions(rows.assign(period=0))
     names = rows["arm"].cat.categories
     sizes = np.bincount(rows["arm"].cat.codes, minlength=len(names))
     positions_by_arm = rows.groupby("arm").indices

@@ -11,7 +11,7 @@ from harness.data.history import Floats
 from harness.data.split import class_weights
 from harness.data.table import RowIds, Rows
 from harness.errors import CellError, InputError, suggest
-from harness.evaluation.stored import Stored
+from harness.evaluation.stored import StoredCell
 from harness.methods.features.raw import FIRST_DAY, as_numbers
 from harness.prompts.cells import significant
 from harness.running.dataset import Dataset
@@ -119,7 +119,7 @@ def segment_by_score(
     if record.problem:
         raise CellError(f"{method} gave no scores: {record.note}")
     rows = CellRows(dataset, cell).test_sample().rows()
-    scores = Stored(plan.store, record, dataset.record).rows()["score"][rows].to_numpy()
+    scores = StoredCell(plan.store, record, dataset.record).rows()["score"][rows].to_numpy()
     weights = dataset.record.weights(record.test_rows)[dataset.table.labels[rows]]
     arms = _quantile_bins(scores, weights, quantiles, "score")
     return dataset, _segment_table(dataset, rows, weights, arms)
