@@ -20,6 +20,7 @@ Result = TypeVar("Result")
 
 # Between two full garbage collections. Importing torch and transformers takes fewer than this.
 _YOUNG_COLLECTIONS = 500
+_LARGE_FRAME = 2**15  # In words. Its chunk is rounded up to 512 KB, half of which stays free.
 _object_ids = count()
 
 
@@ -100,6 +101,20 @@ def reduce_garbage_collection() -> None:
     """
     gc.set_threshold(*gc.get_threshold()[:2], _YOUNG_COLLECTIONS)
     atexit.register(gc.freeze)
+
+
+def call_on_one_stack_chunk(function: Callable[[], Result]) -> Result:
+    """Call a function below a frame so large that CPython allocates room for all deeper ones.
+
+    CPython keeps frames in chunks of 16 KB, and maps and unmaps one whenever a call crosses their
+    end. If a library's inner loop happens to lie there, that adds a fifth to a short command.
+    """
+
+    def call() -> Result:
+        return function()
+
+    call.__code__ = call.__code__.replace(co_stacksize=_LARGE_FRAME)
+    return call()
 
 
 def cores() -> int:

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
+from functools import partial
 from typing import Annotated, NoReturn
 
 import typer
@@ -12,7 +13,7 @@ import typer
 import harness
 from harness.cli import catalogue, models, results, runs, studies
 from harness.errors import HarnessError, InputError, first_line
-from harness.process import reduce_garbage_collection
+from harness.process import call_on_one_stack_chunk, reduce_garbage_collection
 
 app = typer.Typer(
     help="Compare ways of detecting fraud in a table, on the same rows.",
@@ -55,7 +56,7 @@ def main() -> None:
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     try:
         with _checked_output():
-            app(prog_name="harness")
+            call_on_one_stack_chunk(partial(app, prog_name="harness"))
     except HarnessError as error:
         _stop(error)
     except OSError as error:
