@@ -322,7 +322,7 @@ def test_each_backend_takes_its_own_options_and_none_goes_unused(small, gpus):
 
     both = {"llm.backend": ["vllm", "transformers"]}
     plan = plan_for(small, method="llm", set=both, engine=engine | {"batch_tokens": 64})
-    taken = [json.loads(work.cell.engine.options) for work in plan.work]
+    taken = [json.loads(cell.method.first_engine.options) for cell in plan.cells]
     assert taken == [engine, {"batch_tokens": 64}]
 
     for method in ("logistic:llm-embedding", "encoder"):

@@ -364,7 +364,7 @@ def test_the_claims_workbook_and_csv_give_the_same_scores():
             "identifiers: Unnamed: 0, Index, Address",
         ),
         ("own-files/cloudwalk_chargebacks.csv", {"label": "has_cbk"}, "one of 152 such cells"),
-        ("own-files/dmc2019_selfcheckout_train.csv", {"label": "fraud"}, "in 5 folds"),
+        ("own-files/dmc2019_selfcheckout_train.csv", {"label": "fraud"}, "5-fold cross-validation"),
         ("own-files/bank-additional.csv", {"label": "y"}, "bank-additional.csv has 1 row without"),
         (
             "tabllm/credit-g.arff",
