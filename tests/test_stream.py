@@ -141,7 +141,7 @@ def test_drifted_rows_pass_through_the_views_again(frame, tiny, monkeypatch):
     options = QUICK | {"data": frame, "model": tiny, "shots": 16, "template": "list"}
     options |= {"method": ["xgboost:llm-embedding", "llm"], "test_rows": 60}
     harness.stream("simulated", **options)
-    monkeypatch.setattr(CausalModel, "_ask", watched)
+    monkeypatch.setattr(CausalModel, "_run_engine", watched)
     result = harness.stream("simulated", drift="sudden", **options)
     assert (
         set(prompted_amounts) == set(result.synthetic["feature:amount"])

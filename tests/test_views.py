@@ -125,7 +125,7 @@ def test_views_are_computed_once_for_all_cells_and_runs(models, frame, monkeypat
     scores(method=f"lightgbm:{views}", **options)
     assert not list(Path("runs").rglob("checkpoint*"))
     assert len(list(Path("runs").rglob("weights*"))) == 2  # The folds' models are not kept.
-    monkeypatch.setattr(CausalModel, "_ask", None)
+    monkeypatch.setattr(CausalModel, "_run_engine", None)
     monkeypatch.setattr(Encoder, "_build_network", None)
     scores(method=[f"xgboost:{views}", "encoder"], **options)
     del options["set"]
