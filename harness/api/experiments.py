@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from harness.api.keywords import TaskLike, read_keywords, takes
+from harness.api.keywords import TaskLike, read_keywords, takes, with_method_names
 from harness.api.results import chosen_metrics, write_report
 from harness.config.commands import (
     EnvironmentOptions,
@@ -18,7 +18,7 @@ from harness.config.commands import (
 from harness.config.studies import BanditOptions, StreamOptions
 from harness.evaluation.result_rows import read_result_rows
 from harness.evaluation.results import summarise
-from harness.methods.plugins.loading import load_plugins, register_values
+from harness.methods.plugins.loading import load_plugins
 from harness.report.reproduction import (
     Reproduction,
     compare_bandit_with_paper,
@@ -30,7 +30,7 @@ from harness.report.stream import StreamResults, summarise_stream
 from harness.running.folder import writing
 from harness.running.plan import Plan, open_plan
 from harness.running.runner import log_plan, run_plan
-from harness.running.unused import refuse, refuse_unused
+from harness.running.unused import refuse, refuse_for_command, refuse_unused
 from harness.studies.bandit.experiment import BanditResults, run_bandit
 from harness.studies.environment import task_environment
 from harness.studies.inspection import column_weights, exact_prompts
@@ -104,9 +104,7 @@ def reproduce(paper: str, **options: Any) -> Reproduction:
     >>> harness.reproduce("rdqn", data="creditcard.csv").table
     """
     chosen = Paper.load(paper, options.get("part"))
-    if options.get("method"):
-        options["method"] = register_values(options["method"])
-    experiment = chosen.experiment(options)
+    experiment = chosen.experiment(with_method_names(options))
     load_plugins(experiment.plugin)
     bandit_settings = chosen.part.bandit
     refuse_unused(experiment.with_given(options), [] if bandit_settings else None)
@@ -147,7 +145,8 @@ def bandit(task: TaskLike, **options: Any) -> BanditResults:
     if experiment.arms_are_scores:
         refuse_unused(experiment, [experiment.arms])
     else:
-        refuse_unused(experiment, [], ("jobs", "ray", "test_rows", "shots", "train_rows", "set"))
+        refuse_for_command(experiment, ("jobs", "ray", "test_rows", "shots", "train_rows", "set"))
+        refuse_unused(experiment, [])
     results = run_bandit(experiment, experiment)
     save_bandit(results)
     return results

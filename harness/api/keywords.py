@@ -12,7 +12,7 @@ import pandas as pd
 from harness.config.experiment import Command, parse_experiment
 from harness.config.option import OptionHelp, Options, describe_options
 from harness.methods.plugins.loading import load_plugins, register_values
-from harness.running.unused import refuse
+from harness.running.unused import refuse_for_command
 
 TaskLike = str | Path | pd.DataFrame
 Keywords = ParamSpec("Keywords")
@@ -31,14 +31,16 @@ _TYPE_NAMES = {
 
 def read_keywords(command: type[Command], task: TaskLike, keywords: dict[str, Any]) -> Command:
     """Validate a command's keywords, and register the user's methods that they name."""
-    for name in keywords.keys() & {"method", "methods"}:
-        if keywords[name] is not None:
-            keywords = keywords | {name: register_values(keywords[name])}
-    options = parse_experiment(command, task, keywords)
-    if "plugin" in command.unused:
-        refuse([("plugin", "this command does not use it")], options.given)
+    options = parse_experiment(command, task, with_method_names(keywords))
+    refuse_for_command(options, command.unused)
     load_plugins(options.plugin)
     return options
+
+
+def with_method_names(keywords: dict[str, Any]) -> dict[str, Any]:
+    """Register the estimators and classes given as `method`, and put their names in their place."""
+    keys = [key for key in ("method", "methods") if keywords.get(key) is not None]
+    return keywords | {key: register_values(keywords[key]) for key in keys}
 
 
 class Function(Protocol[Keywords, Result]):

@@ -9,6 +9,7 @@ from harness.config.experiment import Experiment
 from harness.config.methods import BackendOptions, PluginOptions
 from harness.config.option import changed, option
 from harness.config.results import MetricOptions
+from harness.config.studies import StreamSettings
 from harness.config.types import Name, RowCount, Seed, SettingsGrid, Several, Shots, TableSource
 
 
@@ -130,13 +131,7 @@ class EnvironmentOptions(SingleFitOptions):
     view: str = option(
         "raw", "The features that the agent observes, as VIEW+VIEW.", example="raw+neighbours"
     )
-    review_cost: float | None = option(
-        None,
-        "Give rewards in money: a review costs this much, and a missed fraud costs its amount.",
-        default_text="the task's fixed rewards",
-        example=20,
-        gt=0,
-    )
+    review_cost: float | None = changed(StreamSettings, "review_cost")
     batch: int | None = option(
         None,
         "Return a Stable-Baselines3 VecEnv that steps this many environments at once.",

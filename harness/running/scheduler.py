@@ -50,7 +50,7 @@ def run_cells(plan: Plan, remaining: list[PlannedCell], progress: ProgressBar) -
             scheduler = Scheduler(plan, needs, progress, queues)
             if executor is inline and jobs is None and cores() > 1 and not needs.multicore:
                 scheduler.run(inline, until_worth_processes=True)
-                scheduler.run(ProcessExecutor(cores()))
+                scheduler.run(ProcessExecutor(cores()))  # It starts none if no cell is left.
             else:
                 scheduler.run(executor)
 

@@ -18,17 +18,22 @@ def refuse(without_effect: Iterable[tuple[str, str]], given: Collection[str]) ->
             raise InputError(f"{flag(name)} has no effect: {reason}. Leave it out.")
 
 
-def refuse_unused(
-    experiment: Experiment, methods: list[str] | None = None, also: Iterable[str] = ()
-) -> None:
-    """`methods` replaces the experiment's own, and `also` names more options that are not used."""
-    given = {name for name in experiment.given if not _is_empty(getattr(experiment, name))}
-    for name in (*experiment.unused, *also):
-        refuse([(name, "this command does not use it")], given)
+def refuse_for_command(experiment: Experiment, names: Iterable[str]) -> None:
+    """Refuse these options, which the command has no use for."""
+    refuse(((name, "this command does not use it") for name in names), _given(experiment))
+
+
+def refuse_unused(experiment: Experiment, methods: list[str] | None = None) -> None:
+    """Refuse options that its methods or its table do not use. `methods` replaces its own."""
+    given = _given(experiment)
     refuse(options_without_effect(experiment.method if methods is None else methods), given)
     if not may_use_all_labels(experiment):
         refuse([("train_rows", "it limits the training rows of -k all")], given)
     refuse(_without_effect_on_table(experiment), given)
+
+
+def _given(experiment: Experiment) -> set[str]:
+    return {name for name in experiment.given if not _is_empty(getattr(experiment, name))}
 
 
 def _is_empty(value: object) -> bool:

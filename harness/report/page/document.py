@@ -49,7 +49,7 @@ def write_page(folder: Path, data: Any, review: ReviewOptions, *, rows: bool = T
     content: dict[str, Any] = {"tasks": [], "ranks": [], "runs": [], "rows": rows}
     if (folder / "run.json").exists() or not studies:
         if rows:
-            page.enable_examples(Path(data) if isinstance(data, str) else data)
+            page.enable_examples(data)
         content |= page.result_sections(review)
         content |= _rerun_section(page.store)
     content["studies"] = [page.study_section(name) for name in studies]
