@@ -4,7 +4,12 @@ from typing import Literal
 
 DecimalMark = Literal["point", "comma"]
 DateOrder = Literal["day-first", "month-first", "year-first"]
-TimeUnit = Literal["seconds", "hours", "days"]
+TimeUnit = Literal[
+    "nanoseconds", "microseconds", "milliseconds", "seconds", "minutes", "hours", "days"
+]
+Role = Literal[
+    "number", "category", "text", "date", "time-of-day", "duration", "entity", "identifier"
+]
 SplitKind = Literal["stratified", "time", "group"]
 Backend = Literal["auto", "transformers", "vllm", "server"]
 Dtype = Literal["auto", "float32", "bfloat16", "float16"]

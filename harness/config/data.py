@@ -1,8 +1,8 @@
 """The options that describe a table. A task file has the same keys, as `Task` inherits them."""
 
-from harness.config.choices import DateOrder, DecimalMark, SplitKind, TimeUnit
+from harness.config.choices import DateOrder, DecimalMark, Role, SplitKind, TimeUnit
 from harness.config.option import Options, option
-from harness.config.types import Several, TableSource, TextEncoding
+from harness.config.types import Roles, Several, TableSource, TextEncoding
 
 
 class FileOptions(Options):
@@ -51,15 +51,26 @@ class ColumnOptions(Options):
         metavar="VALUE",
         example="chargeback",
     )
+    negative: Several[str] = option(
+        [],
+        "A value of the label column that means legitimate. Rows with any other value count as"
+        " unlabelled. With 'rest', every value but the positive one is legitimate.",
+        default_text="the label's other value",
+        metavar="VALUE",
+        example=["licit"],
+    )
     time: str | None = option(
         None,
-        "The time column. It is not used as a feature, and models are then tested on rows later"
-        " than their training rows.",
+        "The time column. Models are then tested on rows later than their training rows. Its hour"
+        " and weekday are features, and the time itself is not.",
         metavar="COLUMN",
         example="paid_at",
     )
     time_unit: TimeUnit = option(
-        "seconds", "The unit of the time column, if it holds numbers.", example="hours"
+        "seconds",
+        "The unit of the time column, if it holds numbers.",
+        default_text="the unit in which they are Unix times, or else seconds",
+        example="hours",
     )
     skip_bad_times: bool = option(
         False,
@@ -75,18 +86,26 @@ class ColumnOptions(Options):
     )
     history: bool | None = option(
         None,
-        "Add features from each account's earlier rows: their count, their mean amount and the"
-        " hours since the last one. It needs a time column.",
+        "Add features from each entity's other rows: its fraud rate in training and, with a time"
+        " column, the counts and amounts of its earlier rows.",
         default_text="on, unless a task file lists all features",
         flags=["--history/--no-history"],
         example=False,
+    )
+    role: Roles = option(
+        {},
+        "A column's role, instead of the inferred one.",
+        choices=Role,
+        metavar="COLUMN=ROLE",
+        example={"branch": "category"},
     )
     drop: Several[str] = option(
         [], "A column to leave out of the features.", metavar="COLUMN", example=["notes"]
     )
     text: Several[str] = option(
         [],
-        "A column to read as text even if it looks numeric, such as a postcode.",
+        "A column to read as it is written even if it looks numeric, such as a postcode. Its"
+        " values decide whether it is categories or free text.",
         metavar="COLUMN",
         example=["zip"],
     )
@@ -138,8 +157,8 @@ class DataOptions(ColumnOptions, FileOptions):
     )
     entity: Several[str] = option(
         [],
-        "A column that identifies an account, card or customer. It is not used as a feature; it"
-        " gives account features and graph edges. A group split uses the first one.",
+        "A column that identifies an account, card or customer. It gives features from the"
+        " account's other rows, and graph edges. A group split uses the first one.",
         default_text="identifier columns whose values recur",
         subject="Columns",
         metavar="COLUMN",

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator
 
+from harness.config.choices import Role
 from harness.errors import InputError
 
 Item = TypeVar("Item")
@@ -94,6 +95,19 @@ def parse_json(value: Any) -> Any:
         return value
 
 
+def _roles(value: Any) -> Any:
+    """A column's name may hold '=', and a role never does."""
+    if isinstance(value, dict):
+        return value
+    roles = {}
+    for item in as_list(value):
+        column, equals, role = str(item).rpartition("=")
+        if not equals:
+            raise ValueError(f"give COLUMN=ROLE, and '{item}' has no '='")
+        roles[column.strip()] = role.strip()
+    return roles
+
+
 def _engine_settings(value: Any) -> Any:
     if isinstance(value, list | tuple):
         value = {name: texts[-1] for name, texts in _pairs(value).items()}
@@ -122,6 +136,7 @@ Seed = Annotated[int, AfterValidator(_seed)]
 TextEncoding = Annotated[str, AfterValidator(_known_encoding)]
 SettingsGrid = Annotated[dict[str, Several[Any]], BeforeValidator(_pairs)]
 EngineSettings = Annotated[dict[str, Any], BeforeValidator(_engine_settings)]
+Roles = Annotated[dict[str, Role], BeforeValidator(_roles)]
 Filters = Annotated[dict[str, list[str]], BeforeValidator(_filters)]
 
 if TYPE_CHECKING:

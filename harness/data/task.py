@@ -179,6 +179,11 @@ class Task(ColumnOptions, FileOptions):
         return [key for key in self.accounts if key not in self.drop]
 
     @property
+    def text_columns(self) -> list[str]:
+        """The features that hold free text. A loaded table's task includes the inferred ones."""
+        return [key for key, role in self.role.items() if role == "text" and key not in self.drop]
+
+    @property
     def keeps_history(self) -> bool:
         return self.other_columns == "keep" if self.history is None else self.history
 
@@ -212,7 +217,7 @@ def _merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
         new = changes[key]
         if key in ("drop", "personal", "scores", "text") and old is not None:
             result[key] = as_list(old) + [name for name in as_list(new) if name not in as_list(old)]
-        elif key in ("split", "rewards"):
+        elif key in ("split", "rewards", "role"):
             result[key] = _merge_mappings(old, new)
         elif key == "columns" and isinstance(old, dict) and isinstance(new, dict):
             columns = {name: _merge_mappings(old.get(name), new[name]) for name in new}
