@@ -3,6 +3,8 @@
 import pandas as pd
 
 from harness.config.choices import DateOrder
+from harness.data.durations import parse_clocks
+from harness.data.zones import split_zones, utc_offsets
 
 _DATE_PATTERN = (
     r"^(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*,? )?"
@@ -10,6 +12,7 @@ _DATE_PATTERN = (
     r"|(?:\w{1,9}\.?[-./ ] ?\w{1,9}[-./, ] ?(?:\d{4}|\d\d)))"
     r"(?:(?:T|,? +)(?P<clock>\d\d?:\d\d.*))?$"
 )
+_YEAR_LAST = r"^(\w{3} \w{3}) +(\d\d?) (\d\d:\d\d:\d\d(?: \S+)?) (\d{4})$"  # As `date` prints it.
 _UNAMBIGUOUS_FORMATS = (
     "%Y/%m/%d",
     "%Y/%b/%d",
@@ -31,6 +34,7 @@ class DateParser:
 
     def __init__(self, texts: pd.Series) -> None:
         self.texts = texts
+        texts, self._zones = split_zones(texts.str.replace(_YEAR_LAST, r"\1 \2 \4 \3", regex=True))
         self._iso = pd.to_datetime(
             texts.where(texts.str.match(r"\d{4}-\d\d?-\d|\d{8}(T|$)")),
             errors="coerce",
@@ -40,7 +44,7 @@ class DateParser:
         self.looks_like_date = texts.str.fullmatch(_DATE_PATTERN.strip("^$")) | self._iso.notna()
         parts = texts[self.looks_like_date & self._iso.isna()].str.extract(_DATE_PATTERN)
         dates = parts["date"].str.replace(r"[-./, ]+", "/", regex=True)
-        self._times_of_day = _parse_times_of_day(parts["clock"])
+        self._times_of_day = parse_clocks(parts["clock"].fillna("00:00"))
         self._days_by_order = {
             order: _parse_days(dates, formats) for order, formats in _FORMATS_BY_ORDER.items()
         }
@@ -66,12 +70,19 @@ class DateParser:
         return self.texts[first.index[(first != second) & first.notna()]]
 
     def parse(self, order: DateOrder | None) -> pd.Series:
-        """Return the datetimes, with NaT for an invalid date. An offset is converted to UTC."""
+        """Return the local datetimes, with NaT for an invalid date."""
         days = self._unambiguous_days
         if order is not None:
             days = days.fillna(self._days_by_order[order])
         iso = self._iso.dt.tz_localize(None).astype("datetime64[us]")
         return iso.fillna((days + self._times_of_day).astype("datetime64[us]"))
+
+    def to_utc(self, local: pd.Series) -> pd.Series:
+        """Convert what `parse` returned, with NaT for a time in an unknown zone."""
+        if not len(self._zones):
+            return local
+        offsets = utc_offsets(self._zones, local)
+        return local - offsets.reindex(local.index, fill_value=pd.Timedelta(0))
 
 
 def _parse_days(dates: pd.Series, formats: tuple[str, ...]) -> pd.Series:
@@ -80,14 +91,6 @@ def _parse_days(dates: pd.Series, formats: tuple[str, ...]) -> pd.Series:
     for date_format in formats:
         days = days.fillna(pd.to_datetime(pd.Series(distinct), format=date_format, errors="coerce"))
     return days.take(codes).set_axis(dates.index)
-
-
-def _parse_times_of_day(clocks: pd.Series) -> pd.Series:
-    """Convert texts such as "2:30 PM" to the time since midnight."""
-    codes, distinct = pd.factorize(clocks.fillna("00:00"))
-    texts = "2000-01-01 " + pd.Series(distinct, dtype="str")
-    moments = pd.to_datetime(texts, format="mixed", errors="coerce", utc=True)
-    return (moments - pd.Timestamp("2000-01-01", tz="UTC")).take(codes).set_axis(clocks.index)
 
 
 def swap_day_and_month(dates: pd.Series) -> pd.Series:

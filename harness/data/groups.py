@@ -3,14 +3,12 @@
 A grouping is an array with one number per row. Rows with the same number are in the same group.
 """
 
-import re
-
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from harness.data.columns import ColumnReader
-from harness.data.task import plain_words
+from harness.data.names import names_an_account, names_an_outlet
 
 Groups = NDArray[np.int64]
 _Labels = NDArray[np.int8]
@@ -18,6 +16,7 @@ _Labels = NDArray[np.int8]
 # From this `label_agreement` upwards, the rows of a group count as sharing their label.
 _MIN_ACCOUNT_AGREEMENT = 0.5
 _MIN_DUPLICATE_AGREEMENT = 0.8
+_MIN_OUTLET_AGREEMENT = 0.9  # Below this, a merchant only has its own rate of fraud.
 # The agreement is measured only if this many frauds are in groups of several rows.
 _MIN_GROUPED_FRAUDS = 4
 _MIN_ACCOUNTS = 10
@@ -27,12 +26,6 @@ _LOW_CARDINALITY_RATIO = 10
 _MAX_CHANCE_SHARE = 0.01
 # Merging two groupings may put at most this share of all rows into one group.
 _MAX_GROUP_SHARE = 0.2
-# The whole name must match, since a column such as `claims_by_customer` is a count.
-_ACCOUNT_NAME = re.compile(
-    r"(?i)(bank |credit |debit |from |origin |payer |sender |source )?"
-    r"(account|acct|card|(card ?|policy ?)?holder|client|cust(omer)?|member|patient|user)"
-    r" ?(id|key|name|no|nr|num|number|e ?mail)?|(full )?name|e ?mail( address)?"
-)
 
 
 def account_columns(reader: ColumnReader) -> list[str]:
@@ -42,7 +35,7 @@ def account_columns(reader: ColumnReader) -> list[str]:
         key
         for key in reader.frame.columns
         if key not in (task.label, task.time, task.amount)
-        and _ACCOUNT_NAME.fullmatch(plain_words(key))
+        and names_an_account(key)
         and len(reader.factorize(key).uniques) >= _MIN_ACCOUNTS
     ]
     return [key for key in dict.fromkeys([*task.accounts, *matching]) if key in reader.frame]
@@ -103,14 +96,21 @@ def merge_or_choose_groups(accounts: Groups, duplicates: Groups, labels: _Labels
     return max(accounts, duplicates, key=lambda groups: label_agreement(groups, labels))
 
 
-def label_sharing_columns(accounts: dict[str, Groups], labels: _Labels) -> list[str]:
+def label_sharing_columns(
+    accounts: dict[str, Groups], labels: _Labels, named: list[str]
+) -> list[str]:
     """List the account columns whose rows share their label, highest agreement first.
 
     A later column is left out if it would chain most rows into one group, as a merchant id can.
+    The user has `named` some columns as accounts, whatever they are called.
     """
     agreement = {key: label_agreement(groups, labels) for key, groups in accounts.items()}
     ranked = sorted(agreement, key=lambda key: -agreement[key])
-    sharing = [key for key in ranked if agreement[key] >= _MIN_ACCOUNT_AGREEMENT]
+    outlets = [key for key in accounts if names_an_outlet(key) and key not in named]
+    thresholds = dict.fromkeys(outlets, _MIN_OUTLET_AGREEMENT)
+    sharing = [
+        key for key in ranked if agreement[key] >= thresholds.get(key, _MIN_ACCOUNT_AGREEMENT)
+    ]
     if not sharing:
         return []
     chosen = sharing[:1]

@@ -9,6 +9,7 @@ import pandas as pd
 from pydantic import BaseModel
 from scipy import special
 
+from harness.data.codes import normalize_integers
 from harness.data.table import Rows, Table
 from harness.data.words import FactorizedColumn
 
@@ -38,8 +39,8 @@ class Profile(BaseModel):
         profile = cls()
         if isinstance(values.dtype, pd.CategoricalDtype) and not private:
             counts = values.value_counts()[:_MAX_CATEGORIES]
-            has_case_variant = counts.index.astype("str").str.casefold().duplicated(keep=False)
-            profile.values = counts.index[(counts > 1) | has_case_variant].tolist()
+            has_case_variant = _fold(pd.Series(counts.index, dtype="str")).duplicated(keep=False)
+            profile.values = counts.index[(counts.to_numpy() > 1) | has_case_variant].tolist()
         elif values.dtype.kind == "f" and not private and values.notna().any():
             present = values.dropna()
             sample = present[:: len(present) // _ROWS_FOR_QUANTILES + 1]
@@ -65,18 +66,22 @@ class Profile(BaseModel):
         return np.zeros(len(values), bool)
 
     def match_case(self, values: pd.Series) -> pd.Series:
-        """Map a value to a common category if they differ only in case and no other one matches."""
+        """Map a value to the only common category that it equals apart from case and zeros."""
         if not self.values:
             return values
         common = pd.Series(self.values, dtype="str")
         names = pd.Series(values.cat.categories)
         if names.isin(common).all():
             return values
-        folded = common.str.casefold()
+        folded = _fold(common)
         spellings = common.set_axis(folded)[~folded.duplicated(keep=False).to_numpy()]
-        names = names.str.casefold().map(spellings).fillna(names).astype("str")
+        names = _fold(names).map(spellings).fillna(names).astype("str")
         column = FactorizedColumn(np.asarray(values.cat.codes, np.intp), names)
         return pd.Series(column.to_categorical(), values.index)
+
+
+def _fold(texts: pd.Series) -> pd.Series:
+    return normalize_integers(texts.str.casefold())
 
 
 def build_profiles(table: Table, private: Collection[str]) -> dict[str, Profile]:

@@ -12,7 +12,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from harness.data.columns import ColumnReader
-from harness.data.entities import compute_history_features, history_feature_names
+from harness.data.derived import read_feature
+from harness.data.doubts import check_table, require_times
+from harness.data.entities import choose_windows, compute_history_features, history_feature_names
 from harness.data.groups import (
     Groups,
     account_columns,
@@ -25,8 +27,10 @@ from harness.data.groups import (
     merge_or_choose_groups,
 )
 from harness.data.history import Accounts, History
-from harness.data.raw_table import RawTable
-from harness.data.roles import describe_roles, infer_roles, is_index_name
+from harness.data.labels import read_labels, read_score
+from harness.data.names import names_an_index
+from harness.data.role_notes import describe_roles
+from harness.data.roles import infer_roles
 from harness.data.sources import read_source
 from harness.data.task import Column, Task
 from harness.data.words import FactorizedColumn
@@ -37,8 +41,6 @@ Labels = NDArray[np.int8]
 Matrix = NDArray[np.float32]
 RowIds = NDArray[np.int64]
 Positions = NDArray[np.intp]  # These count within some set of rows, unlike row ids.
-
-_SPREADSHEET_DAYS = (29_221, 58_441)  # Spreadsheets store 1980 to 2060 as these day counts.
 
 
 class Events:
@@ -101,7 +103,9 @@ class Table:
         """
         labels = self.labels[rows]
         if self.task.split.kind == "time":
-            compared = self.features[list(self.columns)].join(self.scores).iloc[rows]
+            compared = (
+                self.features[_own_columns(self.task, self.columns)].join(self.scores).iloc[rows]
+            )
             groups = group_duplicates(compared, labels)
         else:
             groups = self.units[rows].astype(np.int64)
@@ -117,9 +121,8 @@ class Table:
 
     def with_personal(self, columns: list[str]) -> "Table":
         """Return a copy in which these columns, if they are features, are personal too."""
-        added = [key for key in columns if key in self.features and key not in self.task.personal]
-        task = self.task.model_copy(update={"personal": self.task.personal + added})
-        return replace(self, task=task)
+        added = [key for key in columns if key in self.features]
+        return replace(self, task=_with_personal(self.task, added))
 
     def explicit_task(self) -> Task:
         """Return the task with every inferred column role written out."""
@@ -153,27 +156,25 @@ def load_table(task: Task, data: Path | pd.DataFrame | None = None) -> Table:
     """Read and parse a task's table. `data` takes the place of the task's source."""
     raw_table = read_source(task, data)
     reader = ColumnReader(raw_table, task)
-    _check_column_names(raw_table, task)
+    check_table(reader)
     notes = list(raw_table.notes)
-    labels = reader.labels()
+    labels = read_labels(reader)
     if unlabelled := int((labels < 0).sum()):
-        notes.append(f"{raw_table.name} has {_rows_left_out(unlabelled, 'a label')}.")
+        lacking = "the positive or a negative label" if task.negative else "a label"
+        notes.append(f"{raw_table.name} has {_rows_left_out(unlabelled, lacking)}.")
 
+    named_accounts = task.accounts
     columns, left_out = infer_roles(reader)
-    task = reader.task
+    task = reader.task = _with_personal(reader.task, [])
     events = Events(reader)
-    dropped_inputs = [
-        key for key in task.drop if key not in (*task.columns, *history_feature_names(task))
-    ]
-    raw_table.require(dropped_inputs, "Check --drop.")
-    _check_time_unit(raw_table, reader)
-
     features = read_features(reader, columns)
     if history_feature_names(task) and events.times is not None:
+        if task.windows is None:
+            task = reader.task = task.model_copy(update={"windows": choose_windows(events.times)})
         from_history = compute_history_features(
             task, events.times, events.accounts.T, events.amounts
         )
-        features = features.assign(**from_history)
+        features = pd.DataFrame(dict(features.items()) | from_history, copy=False)
     if features.empty:
         raise InputError(f"{raw_table.name} has no column left to use as a feature.")
     if task.skip_bad_times and events.times is not None:
@@ -187,7 +188,7 @@ def load_table(task: Task, data: Path | pd.DataFrame | None = None) -> Table:
     if task.other_columns == "keep":
         notes += describe_roles(task, features, left_out)
 
-    if group_columns := _default_group_columns(reader, accounts, labels):
+    if group_columns := _default_group_columns(reader, accounts, named_accounts, labels):
         split = task.split.model_copy(update={"kind": "group", "by": group_columns})
         task = reader.task = task.model_copy(update={"split": split})
         notes.append(
@@ -195,15 +196,27 @@ def load_table(task: Task, data: Path | pd.DataFrame | None = None) -> Table:
             " account is kept on one side of the split, and the results measure performance on new"
             " accounts. To measure it on accounts seen in training, use --split stratified."
         )
-    units = _split_units(events, features[list(columns)].join(scores), labels)
+    units = _split_units(events, features[_own_columns(task, columns)].join(scores), labels)
     notes += [note for note in reader.notes if note not in notes]  # Grouping may have added some.
 
-    identifiers = [key for key in left_out if not is_index_name(key)]
+    identifiers = [key for key in left_out if not names_an_index(key)]
     still_needed = raw_table.frame.columns.isin([task.time, task.amount, *accounts])
     reader.keep_only(replace(raw_table, frame=raw_table.frame.loc[:, still_needed]))
     return Table(
         task, columns, features, scores, labels, units, notes, events, accounts, identifiers
     )
+
+
+def _with_personal(task: Task, added: list[str]) -> Task:
+    """A feature that is generated from a personal column could give that column away."""
+    personal = [*task.personal, *added]
+    personal += [key for key in task.columns if set(task.generated_from(key)) & set(personal)]
+    return task.model_copy(update={"personal": list(dict.fromkeys(personal))})
+
+
+def _own_columns(task: Task, columns: dict[str, Column]) -> list[str]:
+    """The features by which duplicates are judged. A copy may have been given another time."""
+    return [key for key in columns if task.time not in task.generated_from(key)]
 
 
 def _rows_left_out(count: int, lacking: str) -> str:
@@ -213,51 +226,25 @@ def _rows_left_out(count: int, lacking: str) -> str:
 
 
 def read_features(reader: ColumnReader, columns: dict[str, Column]) -> Rows:
-    features = {key: reader.feature(key, column) for key, column in columns.items()}
+    features = {key: read_feature(reader, key, column) for key, column in columns.items()}
     return pd.DataFrame(features, reader.frame.index, copy=False)
 
 
 def read_scores(reader: ColumnReader) -> Rows:
     """Read the columns that hold other systems' scores."""
-    return pd.DataFrame({key: reader.scores(key) for key in reader.task.scores}, reader.frame.index)
+    return pd.DataFrame(
+        {key: read_score(reader, key) for key in reader.task.scores}, reader.frame.index
+    )
 
 
-def _check_column_names(raw_table: RawTable, task: Task) -> None:
-    raw_table.require([task.label], "Name it with --label.")
-    role_columns = [
-        key for key in (task.time, task.amount, *task.accounts) if key and key not in task.drop
-    ]
-    raw_table.require(role_columns, "Check --time, --amount and --entity, or the task's columns.")
-    raw_table.require(task.scores, "Check -m column:NAME.")
-    raw_table.require(task.text, "Check --text.")
-    unlisted_personal = [key for key in task.personal if key not in task.columns]
-    raw_table.require(unlisted_personal, "Check --personal.")
-    for key, column in task.columns.items():
-        if key not in task.drop:
-            raw_table.require(column.inputs(key), f"Leave it out with --drop {key}.")
-
-
-def _check_time_unit(raw_table: RawTable, reader: ColumnReader) -> None:
-    """Ask for the unit of a numeric time column that could hold a spreadsheet's dates."""
-    task = reader.task
-    if not task.time or task.other_columns == "drop" or "time_unit" in task.model_fields_set:
-        return
-    if task.time in raw_table.frame and reader.infer_format(task.time) == "number":
-        times = reader.numbers(task.time).dropna()
-        if len(times) and times.between(*_SPREADSHEET_DAYS).all():
-            raise InputError(
-                f"{raw_table.locate(task.time, times.index[0])}: {times.iloc[0]:g} could be"
-                " seconds, or a spreadsheet date, which counts days. Use --time-unit days or"
-                " --time-unit seconds."
-            )
-
-
-def _default_group_columns(reader: ColumnReader, accounts: list[str], labels: Labels) -> list[str]:
+def _default_group_columns(
+    reader: ColumnReader, accounts: list[str], named: list[str], labels: Labels
+) -> list[str]:
     """Choose account columns for a group split, unless the task or the user chose a split."""
     if "kind" in reader.task.split.model_fields_set:
         return []
     groupings = {key: group_by_account(reader.factorize(key).codes) for key in accounts}
-    return label_sharing_columns(groupings, labels)
+    return label_sharing_columns(groupings, labels, named)
 
 
 def _split_units(events: Events, features: Rows, labels: Labels) -> NDArray[np.float64]:
@@ -294,12 +281,5 @@ def _require_times(events: Events, labels: Labels) -> NDArray[np.float64]:
     seconds = events.times
     if seconds is None:
         raise InputError("This needs each row's time. Name its column with --time.")
-    missing = np.flatnonzero(np.isnan(seconds) & (labels >= 0))
-    if missing.size:
-        reader = events.reader
-        location = reader.raw_table.locate(str(reader.task.time), missing[0])
-        raise InputError(
-            f"{location}: the time is missing or impossible ({missing.size:,} such rows). Correct"
-            " it, or leave those rows out with --skip-bad-times."
-        )
+    require_times(events.reader, seconds, labels)
     return seconds

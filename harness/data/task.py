@@ -1,10 +1,11 @@
 """A task: where a table comes from, what its columns mean and how it is split."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, model_validator
 
 from harness.config.choices import SplitKind
 from harness.config.data import ColumnOptions, FileOptions
@@ -12,7 +13,7 @@ from harness.config.types import as_list
 from harness.errors import InputError
 from harness.files import TASKS, Strict, read_yaml, validate
 
-Format = Literal["number", "money", "integer", "text", "time"]
+Format = Literal["number", "money", "integer", "text", "time", "time-of-day", "duration"]
 
 STARTER = """\
 # This runs as it is, on simulated rows. Point it at your table and name your columns.
@@ -38,7 +39,7 @@ columns:
   amount:
     name: amount        # the name that prompts use
     meaning: the money moved
-    format: money       # or number, integer, text, time
+    format: money       # or number, integer, text, time, time-of-day, duration
 """
 
 
@@ -85,16 +86,23 @@ class Source(Strict):
 
 
 class Derived(Strict):
-    kind: Literal["initials", "hour", "years", "difference"]
+    kind: Literal["initials", "hour", "weekday", "days", "years", "difference", "domain"]
     of: list[str] = Field(min_length=1)
     words: dict[str, str] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _right_inputs(self) -> Self:
-        needed = {"hour": 1, "years": 2, "difference": 2}.get(self.kind, len(self.of))
-        if len(self.of) != needed:
+        needed = 2 if self.kind in ("days", "years", "difference") else 1
+        if self.kind != "initials" and len(self.of) != needed:
             raise ValueError(f"'{self.kind}' takes {needed} column(s) under 'of'")
         return self
+
+    @property
+    def default_name(self) -> str:
+        """The name that the feature gets if it is generated, as opposed to listed by a user."""
+        if self.kind == "days":
+            return f"days_from_{self.of[0]}_to_{self.of[1]}"
+        return f"{self.of[0]}_{self.kind}"
 
 
 class Column(Strict):
@@ -152,6 +160,9 @@ class Task(ColumnOptions, FileOptions):
     label: str
     accounts: list[str] = Field(default_factory=list)  # The columns that --entity names.
     scores: list[str] = Field(default_factory=list)  # Columns that hold other systems' scores.
+    # The hours over which an account's rows are counted and summed. With None, a run chooses
+    # them, and a saved model has neither them nor the ratio to the account's mean amount.
+    windows: list[PositiveInt] | None = None
     columns: dict[str, Column] = Field(default_factory=dict)
     other_columns: Literal["keep", "drop"] = "keep"
     narrative: list[str] = Field(default_factory=list)
@@ -161,10 +172,25 @@ class Task(ColumnOptions, FileOptions):
     split: SplitRule = SplitRule()
     segments: Segments = Segments()
 
+    @model_validator(mode="before")
+    @classmethod
+    def _with_entity_roles(cls, values: Any) -> Any:
+        """The role `entity` is another way to write --entity."""
+        roles = values.get("role") if isinstance(values, dict) else None
+        if not isinstance(roles, dict):
+            return values
+        accounts = [
+            key
+            for key in as_list(values.get("accounts", []))
+            if roles.get(key, "entity") != "identifier"
+        ]
+        accounts += [key for key, role in roles.items() if role == "entity" and key not in accounts]
+        return values | {"accounts": accounts}
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         inputs = [name for c in self.columns.values() if c.derive for name in c.derive.of]
-        other_roles = (*self.accounts, *self.scores, self.time, self.amount)
+        other_roles = (*self.accounts, *self.scores, *self.role, self.time, self.amount)
         if self.label in (*self.columns, *inputs, *other_roles):
             raise ValueError(f"the label '{self.label}' cannot also be a feature or feed one")
         if self.split.kind == "time" and not self.time:
@@ -181,11 +207,29 @@ class Task(ColumnOptions, FileOptions):
     @property
     def text_columns(self) -> list[str]:
         """The features that hold free text. A loaded table's task includes the inferred ones."""
-        return [key for key, role in self.role.items() if role == "text" and key not in self.drop]
+        return [
+            key for key, role in self.role.items() if role == "text" and not self.leaves_out(key)
+        ]
 
     @property
     def keeps_history(self) -> bool:
         return self.other_columns == "keep" if self.history is None else self.history
+
+    def unlisted(self, keys: Iterable[str]) -> list[str]:
+        """Return those columns of a file whose use is still to be inferred."""
+        listed = {self.label, self.time, *self.accounts, *self.drop, *self.scores, *self.columns}
+        is_kept = self.other_columns == "keep"
+        return [key for key in keys if key not in listed and (is_kept or key in self.role)]
+
+    def generated_from(self, key: str) -> list[str]:
+        """Return the columns behind a generated feature, such as `at_hour`, and else none."""
+        rule = self.columns.get(key, Column()).derive
+        return rule.of if rule and key == rule.default_name else []
+
+    def leaves_out(self, key: str) -> bool:
+        """Whether a listed column is no feature after all. A generated one goes with its source."""
+        is_dropped = not set(self.drop).isdisjoint([key, *self.generated_from(key)])
+        return is_dropped or self.role.get(key) in ("entity", "identifier")
 
     def sentences(self) -> list[list[str]]:
         """Split each sentence of the narrative into alternating text and column keys."""

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from pandas.api import types
 
 MAX_SAMPLED_VALUES = 2000
-_MISSING = ["", "NA", "N/A", "n/a", "#N/A", "#NA", "NaN", "nan", "NULL", "null"]
+EMAIL = r"[^\s@]+@[^\s@]+\.[^\s@]+"
+_MISSING = ["", "N/A", "n/a", "#N/A", "#NA", "NaN", "nan", "NULL", "null"]
 
 
 class FactorizedColumn(NamedTuple):
@@ -23,7 +24,7 @@ class FactorizedColumn(NamedTuple):
     uniques: pd.Series
 
     @classmethod
-    def of(cls, values: pd.Series) -> "FactorizedColumn":
+    def of(cls, values: pd.Series, *, keep_na: bool = False) -> "FactorizedColumn":
         codes, distinct = pd.factorize(values.astype("str") if values.dtype == object else values)
         original = pd.Series(distinct).astype("str")
         cleaned = original
@@ -34,7 +35,7 @@ class FactorizedColumn(NamedTuple):
         if non_ascii.any():  # macOS writes an accent as a separate character.
             composed = cleaned[non_ascii].map(partial(unicodedata.normalize, "NFC"))
             cleaned = cleaned.mask(non_ascii, composed)
-        cleaned = cleaned.where(~cleaned.isin(_MISSING))
+        cleaned = cleaned.where(~cleaned.isin(_MISSING if keep_na else [*_MISSING, "NA"]))
         if cleaned.equals(original):
             return cls(codes, cleaned)
         # Cleaning can make two values equal, so they are factorized again.
@@ -57,8 +58,3 @@ class FactorizedColumn(NamedTuple):
 def categories(values: pd.Series) -> pd.Series:
     """Convert text to sorted categories, stripped of spaces. An empty cell is a missing value."""
     return pd.Series(FactorizedColumn.of(values).to_categorical(), values.index, name=values.name)
-
-
-def normalize_integers(texts: pd.Series) -> pd.Series:
-    """Rewrite "007" and "7.0" as "7", which is how both would come out of a numeric column."""
-    return texts.str.replace(r"^0*(\d+?)(?:\.0+)?$", r"\1", regex=True)

@@ -106,6 +106,14 @@ class Method:
         return any(step.needs_history() for step in self._steps)
 
     @property
+    def learns_features(self) -> bool:
+        """Whether its views learn from entities, categories and text.
+
+        In a graph, a neighbour's out-of-fold features would carry a row's own label back to it.
+        """
+        return any(view.reads_private for view in self._views) and not self._learner.uses_graph
+
+    @property
     def uses_graph(self) -> bool:
         return any(step.uses_graph for step in self._steps)
 

@@ -80,12 +80,11 @@ class Pipeline:
         """Fit the views only, and return the features of the training rows."""
         self.context = context = self._with_cache_scope(context)
         self.preprocessor = self._new_preprocessor()
-        if any(view.uses_labels for view in self.preprocessor.views):
-            # Features that were selected on the held-out labels would flatter the held-out scores.
+        train = self.preprocessor.fit_transform(data.train, context)
+        if any(view.saw_labels() for view in self.preprocessor.views):
+            # Features that were learned from the held-out labels would flatter the held-out scores.
             folds = [self._fit_fold(fold) for fold in _split(data.train, data.inner_folds)]
-            train = self.preprocessor.fit_transform(data.train, context)
         else:
-            train = self.preprocessor.fit_transform(data.train, context)
             folds = _split(train, data.inner_folds)
 
         transform = partial(self.preprocessor.transform_labelled, context=context)
@@ -96,6 +95,11 @@ class Pipeline:
             calibration = data.calibration and transform(data.calibration)
         self.data = LearnerData(train, folds, calibration)
         return train
+
+    def private_inputs(self) -> list[str]:
+        """After `fit`: the columns of the context's `private` that new rows have to supply."""
+        used = {key for view in self.preprocessor.views for key in view.private_inputs()}
+        return [key for key in self.context.private.columns if key in used]
 
     def transform(self, rows: Rows) -> Rows:
         """Return the features that the learner gets for these rows."""
@@ -210,10 +214,10 @@ class Pipeline:
             pipeline.model.load(saved.steps[0], pipeline._learner_context())
         return pipeline
 
-    def for_table(self, rows: Rows, history: History | None) -> Self:
+    def for_table(self, rows: Rows, history: History | None, private: Rows) -> Self:
         """Return this pipeline for a new table, whose text and earlier rows are different."""
         adapted = copy(self)
-        adapted.context = replace(self.context, history=history)
+        adapted.context = replace(self.context, history=history, private=private)
         if self.method.reads_text:
             masked_text = Mask.of(rows, list(self.mask.whole)).parts
             adapted.mask = Mask(self.mask.whole, masked_text)
@@ -254,12 +258,18 @@ class Pipeline:
                 unlabelled=pd.DataFrame(),
                 cache=MemoryCache(),
                 history=None,
+                units=None,
+                private=pd.DataFrame(),
             )
         unlabelled = context.unlabelled
         if not self.method.views and self.mask.columns:
             unlabelled = self.mask.apply(unlabelled) if fitting else pd.DataFrame()
         return replace(
-            context, validation=validation, unlabelled=unlabelled, transform=self.transform
+            context,
+            validation=validation,
+            unlabelled=unlabelled,
+            transform=self.transform,
+            private=pd.DataFrame(),
         )
 
     def _with_cache_scope(self, context: Context) -> Context:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from importlib import metadata
 from typing import Any, ClassVar, Literal, NamedTuple, get_args, get_origin
 
@@ -51,6 +51,10 @@ class Context:
     runtime: Runtime
     known_amounts: pd.Series | None = None  # By row id, if a learner's rewards are in money.
     history: History | None = None  # If a step needs the other rows of the table.
+    # By row id: the time or group that a split keeps together. With None, `raw` uses no labels.
+    units: Floats | None = None
+    # By row id: the hashes of entities and the clear text of personal columns, for `raw` alone.
+    private: Rows = field(default_factory=pd.DataFrame)
     transform: Callable[[Rows], Rows] | None = None  # Makes features of rows from the history.
 
     @property
@@ -117,12 +121,12 @@ class Step:
     def describe_settings(cls) -> dict[str, str]:
         """A description of each hyperparameter, with its choices and its default."""
         descriptions = {}
-        for name, field in cls.Settings.model_fields.items():
-            sentences = [field.description or ""]
-            if get_origin(field.annotation) is Literal:
-                sentences.append(f"One of: {', '.join(map(str, get_args(field.annotation)))}.")
-            if field.default is not None:
-                sentences.append(f"Default: {field.default}.")
+        for name, setting in cls.Settings.model_fields.items():
+            sentences = [setting.description or ""]
+            if get_origin(setting.annotation) is Literal:
+                sentences.append(f"One of: {', '.join(map(str, get_args(setting.annotation)))}.")
+            if setting.default is not None:
+                sentences.append(f"Default: {setting.default}.")
             descriptions[name] = " ".join(sentences).strip()
         return descriptions
 
@@ -168,6 +172,16 @@ class View(Step, ABC):
 
     # If so, it is fitted again for each fold of an out-of-fold calibration.
     uses_labels: ClassVar[bool] = True
+    # If so, its context has `units` and `private`. It must store only hashes of those values.
+    reads_private: ClassVar[bool] = False
+
+    def saw_labels(self) -> bool:
+        """After `fit`: whether it did use labels, which may depend on the table."""
+        return self.uses_labels
+
+    def private_inputs(self) -> list[str]:
+        """After `fit`: the columns of `context.private` that it may read for new rows."""
+        return []
 
     @abstractmethod
     def fit(self, rows: Rows, labels: Labels, context: Context) -> Rows:

@@ -5,6 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
 import pandas as pd
 
 from harness.config.experiment import Experiment
@@ -80,6 +81,9 @@ class Dataset:
         split_keys = [split.fingerprint() for split in splits]
         key = key_of(table.fingerprint(), *split_keys)
 
+        self._personal_texts = table.features[
+            [key for key in self.task.text_columns if key in self.task.personal]
+        ]
         hide = concealed if is_final else hashed
         self.table = replace(table, features=hide(table.features, self.task.personal))
         self.folds = []
@@ -97,6 +101,25 @@ class Dataset:
     @cached_property
     def mask(self) -> Mask:
         return Mask.of(self.table.features, self.task.personal)
+
+    @cached_property
+    def private(self) -> Rows:
+        """The hashes of the entities that are not features, and the clear text of personal ones."""
+        task = self.task
+        accounts = self.table.events.accounts.T if task.keeps_history else []
+        entities = {
+            key: hashes
+            for key, hashes in zip(task.entities, accounts, strict=False)
+            if key not in self.table.features
+        }
+        return self._personal_texts.assign(**entities)
+
+    @cached_property
+    def private_key(self) -> str:
+        """What decides `raw`'s learned features, apart from the table's features and its split."""
+        entities = self.private.select_dtypes(np.uint64)
+        digest = digest_of(self.table.units, *(hashes.to_numpy() for _, hashes in entities.items()))
+        return key_of(digest, self.task.text_columns)
 
     @cached_property
     def amounts(self) -> pd.Series:

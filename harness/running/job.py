@@ -102,6 +102,8 @@ def make_job(dataset: Dataset, cell: Cell, test: RowIds | None = None) -> Job:
         known_amounts=dataset.amounts if method.needs_amounts else None,
         history=fold.history if method.needs_history else None,
     )
+    if method.learns_features:
+        context = replace(context, units=dataset.table.units, private=dataset.private)
     training_rows = rows.training()
     data = TrainingData(method_input(dataset, method, training_rows))
     if rows.needs_inner_folds and method.is_calibrated_at(cell.shots):

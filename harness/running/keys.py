@@ -51,6 +51,8 @@ def shared_key_parts(dataset: Dataset, cell: Cell) -> dict[str, Any]:
         parts["amounts"] = digest_of(dataset.amounts.to_numpy())
     if method.needs_history:
         parts["history"] = dataset.history_key
+    if method.learns_features:
+        parts["learned"] = dataset.private_key
     if method.score_columns:
         parts["column"] = digest_of(dataset.table.scores[method.score_columns].to_numpy())
     if method.learns_from_rewards:

@@ -123,6 +123,7 @@ def _make_manifest(dataset: Dataset, job: Job, pipeline: SavedPipeline) -> Model
         task=task.model_copy(update=input_columns),
         habits=table.events.reader.habits,
         clocks=table.events.reader.clocks,
+        reading_version=table.events.reader.version,
         profiles=build_profiles(replace(table, features=features), dataset.mask.columns),
         masked=pipeline.masked,
         concealed=task.personal,

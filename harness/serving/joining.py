@@ -7,11 +7,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from harness.data.columns import SECONDS, ColumnReader
+from harness.data.columns import ColumnReader
 from harness.data.dates import swap_day_and_month
 from harness.data.entities import history_feature_names
 from harness.data.history import History
+from harness.data.numeric_dates import SECONDS
 from harness.data.table import Events, RowIds, Rows
+from harness.data.time_columns import refuse_date_order
 from harness.errors import InputError
 from harness.serving.account_history import AccountHistory, Gap, gap_before
 from harness.serving.event_log import EventLog
@@ -82,7 +84,7 @@ class HistoryJoiner:
     ) -> None:
         """Refuse ambiguous dates that continue the history only if day and month are swapped."""
         column = str(reader.task.time)
-        dates = reader.times(column).dropna()
+        dates = reader.moments(column).utc.dropna()
         if not len(dates) or (history.log.find(new) >= 0).all():
             return
         known_times = history.times(slice(None))
@@ -93,7 +95,7 @@ class HistoryJoiner:
             return bool(seconds.min() >= known_end) and not gap_before(seconds, known_times)
 
         if not continue_history(dates) and continue_history(swap_day_and_month(dates)):
-            reader.refuse_date_order(column)
+            refuse_date_order(reader, column)
 
     def _check_gap(self, history: AccountHistory, rows: slice, source: pd.DataFrame | Path) -> None:
         task = self.new_rows.task

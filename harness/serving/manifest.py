@@ -9,7 +9,7 @@ from harness.data.task import Format, Task
 from harness.methods.storage import StepManifest
 from harness.store.records import FitRecord
 
-FORMAT = 2
+FORMAT = 3
 
 
 class ModelManifest(BaseModel):
@@ -19,6 +19,7 @@ class ModelManifest(BaseModel):
     task: Task  # It lists every column that the method reads.
     habits: dict[str, str]  # How the table wrote each column, in case a new file is ambiguous.
     clocks: dict[str, Format]  # Whether each time column held numbers or dates.
+    reading_version: int = 1  # The version of the rules by which its columns were read.
     profiles: dict[str, Profile]
     masked: dict[str, str]  # The columns that a prompt shows as one word.
     concealed: list[str] = []  # Personal columns, which reach the steps hashed or emptied.

@@ -61,7 +61,12 @@ class NewRows:
 
     def _reader(self, raw_table: RawTable, habits: dict[str, Any]) -> ColumnReader:
         return ColumnReader(
-            raw_table, self.task, habits, self.manifest.habits, dict(self.manifest.clocks)
+            raw_table,
+            self.task,
+            habits,
+            self.manifest.habits,
+            self.manifest.reading_version,
+            clocks=dict(self.manifest.clocks),
         )
 
     def _needed_columns(self) -> list[str]:

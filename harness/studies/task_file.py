@@ -9,14 +9,15 @@ from typing import Any
 from harness.config.data import ColumnOptions, FileOptions
 from harness.config.experiment import Experiment, parse_experiment
 from harness.config.option import describe_options
-from harness.data.roles import feature_kind
+from harness.data.role_notes import feature_kind
 from harness.errors import printable
 from harness.files import TASKS
 from harness.running.dataset import Dataset
 
 # The keys that are options too get the options' help as their comments.
 _OTHER_KEYS = {
-    "accounts": "The account id columns. They are not features. A group split uses the first one.",
+    "accounts": "The account id columns. A group split uses the first one.",
+    "windows": "The numbers of hours over which an account's earlier rows are counted and summed.",
     "question": "The question that a prompt asks.",
     "label_words": "The words that the LLM answers with, for a legitimate row and for a fraud.",
     "rewards": "The reward for each outcome. They set the decision threshold.",
@@ -42,6 +43,10 @@ def write_task(name: str, options: dict[str, Any]) -> Path:
     lines = [f"# {' '.join(line.split())}" for line in dataset.describe() + dataset.warnings()]
     lines += _entry("source", source, "The table. A path starts from this file's folder.")
     values = task.model_dump(mode="json")
+    if "time_unit" not in task.model_fields_set:
+        values["time_unit"] = (
+            None  # Stating the default would turn off the detection of Unix times.
+        )
     options_help = describe_options(ColumnOptions) + describe_options(FileOptions)
     comments = {option.name: option.description for option in options_help} | _OTHER_KEYS
     for key, comment in comments.items():
@@ -49,12 +54,12 @@ def write_task(name: str, options: dict[str, Any]) -> Path:
     lines += [
         "",
         "# A prompt calls a column by its name. Add a meaning where that is not enough.",
-        "# The formats are number, money, integer, text and time.",
+        "# The formats are number, money, integer, text, time, time-of-day and duration.",
         "columns:",
     ]
     for key, column in task.columns.items():
         description = column.model_dump(exclude_none=True) | {"name": task.plain_name(key)}
-        kind = feature_kind(dataset.table.features[key])
+        kind = feature_kind(task, dataset.table.features[key])
         lines.append(f"  {_as_yaml(key)}: {_as_yaml(description)}  # {kind}")
     return TASKS.create(target, printable("\n".join(lines)) + "\n")
 

@@ -15,14 +15,16 @@ from harness.data.table import Labels, Matrix, Rows
 from harness.data.task import Task
 from harness.errors import InputError
 from harness.files import Strict
+from harness.methods.features.learned import FEW_CATEGORIES, LearnedFeatures
 from harness.methods.step import Context, View
+from harness.store.state import State
 
 FIRST_DAY = pd.Timestamp(2020, 1, 1)  # A time is encoded as the number of days since this date.
-_FEW_CATEGORIES = 16
 _MAX_ONE_HOT_COLUMNS = 256
 _MAX_MAGNITUDE = 1e30  # Clipping values to this leaves room for sums in float32.
 
 _FOLLOWS_PRESET = "By default, this is on only with preset=paper."
+_OFF_IN_PAPER = "By default, this is on except with preset=paper."
 
 
 class RawSettings(Strict):
@@ -51,11 +53,22 @@ class RawSettings(Strict):
         description="The hour, the weekday and the seconds since the previous row are added as"
         f" features. {_FOLLOWS_PRESET}",
     )
+    target_encoding: bool | None = Field(
+        default=None,
+        description="Entities and categories of many values add their out-of-fold fraud rate, and"
+        f" codes of digits add their numeric value. {_OFF_IN_PAPER}",
+    )
+    text: bool | None = Field(
+        default=None,
+        description="Each column of free text adds the out-of-fold score of a linear model on its"
+        f" words and character n-grams. {_OFF_IN_PAPER}",
+    )
 
     def is_enabled(self, name: str) -> bool:
         """Whether a preprocessing step is on, by its own setting or else by the preset."""
         value: bool | None = getattr(self, name)
-        return self.preset == "paper" if value is None else value
+        is_in_paper = name not in ("target_encoding", "text")
+        return is_in_paper == (self.preset == "paper") if value is None else value
 
 
 @dataclass(frozen=True)
@@ -81,7 +94,7 @@ class ColumnEncoder:
             counts = training[key].value_counts(sort=False)
             counts = counts.sort_values(ascending=False, kind="stable")
             # Among many categories, one that occurs once counts as unseen, as all free text does.
-            min_count = 2 if (counts > 0).sum() > _FEW_CATEGORIES else 1
+            min_count = 2 if (counts > 0).sum() > FEW_CATEGORIES else 1
             categories[key] = counts.index[counts >= min_count].tolist()
         encoder = cls(categories, settings.is_enabled("one_hot"))
         if settings.is_enabled("impute"):
@@ -125,7 +138,7 @@ class ColumnEncoder:
         missing_rank = np.nan if self.means is None else 0  # Imputation takes the most frequent.
         # A missing value has the code -1, which selects the appended rank.
         row_ranks = np.append(ranks, missing_rank).astype(np.float32)[values.cat.codes]
-        if 2 < len(categories) <= _FEW_CATEGORIES or (self.one_hot and categories):
+        if 2 < len(categories) <= FEW_CATEGORIES or (self.one_hot and categories):
             for rank, category in enumerate(categories[:_MAX_ONE_HOT_COLUMNS]):
                 yield f"{key}={category}", row_ranks == rank
         else:
@@ -133,13 +146,12 @@ class ColumnEncoder:
 
 
 class Raw(View):
-    """The table's feature columns, with categories encoded as numbers."""
+    """The table's feature columns, with categories, entities and text encoded as numbers."""
 
     Settings = RawSettings
     settings: RawSettings
-    version = 2
-    uses_labels = False
-    kept = ("encoding",)
+    version = 3
+    reads_private = True
 
     def needs_history(self) -> bool:
         return self.settings.is_enabled("clock")
@@ -157,10 +169,44 @@ class Raw(View):
     def fit(self, rows: Rows, labels: Labels, context: Context) -> Rows:
         training = self._add_time_features(context.unlabelled, context)
         self.encoding = ColumnEncoder.of(training, self.settings)
-        return self.apply(rows, context)
+        self.learned = LearnedFeatures()
+        learned = self.learned.fit(
+            rows,
+            labels,
+            context,
+            categories=self.settings.is_enabled("target_encoding"),
+            texts=self.settings.is_enabled("text"),
+        )
+        # They are all numbers, so this only imputes and scales them, if the settings ask for it.
+        self.learned_encoding = (
+            ColumnEncoder.of(learned, self.settings) if learned.shape[1] else None
+        )
+        return self._encode(rows, learned, context)
 
     def apply(self, rows: Rows, context: Context) -> Rows:
-        return self.encoding(self._add_time_features(rows, context))
+        return self._encode(rows, self.learned(rows, context), context)
+
+    def saw_labels(self) -> bool:
+        return self.learned.saw_labels
+
+    def private_inputs(self) -> list[str]:
+        return [*self.learned.encodings, *self.learned.scorers]
+
+    def save(self, context: Context) -> State:
+        learned = {"learned": self.learned.save(), "learned_encoding": self.learned_encoding}
+        return {"encoding": self.encoding} | (learned if self.learned_encoding else {})
+
+    def load(self, state: State, context: Context) -> None:
+        self.encoding = state["encoding"]
+        self.learned_encoding = state.get("learned_encoding")
+        has_learned = self.learned_encoding is not None
+        self.learned = LearnedFeatures.load(state["learned"]) if has_learned else LearnedFeatures()
+
+    def _encode(self, rows: Rows, learned: Rows, context: Context) -> Rows:
+        matrix = self.encoding(self._add_time_features(rows, context))
+        if self.learned_encoding is None:
+            return matrix
+        return pd.concat([matrix, self.learned_encoding(learned)], axis=1)
 
     def _add_time_features(self, rows: Rows, context: Context) -> Rows:
         if not self.settings.is_enabled("clock"):

@@ -1,6 +1,5 @@
 """Feature selection: views that keep some of `raw`'s features, chosen on the training rows."""
 
-import hashlib
 import json
 import math
 import time
@@ -16,10 +15,12 @@ from harness.data.table import Labels, Matrix, Positions, Rows
 from harness.data.task import Task
 from harness.errors import CellError
 from harness.files import Strict
-from harness.methods.features.raw import ColumnEncoder
+from harness.methods.features.raw import Raw
 from harness.methods.features.rough_sets import DecisionTable, discretise
 from harness.methods.features.scaling import MatrixScaler
 from harness.methods.step import Context, View, installed_version
+from harness.store.records import digest_of
+from harness.store.state import State
 
 _DEFAULT_COUNT = 10
 _MAX_ROWS_PER_CLASS = 2000
@@ -47,14 +48,16 @@ class RoughSettings(Strict):
 class Selection(View):
     """The base class of feature selectors. The choice of features is cached."""
 
-    kept = ("encoding", "columns")
+    version = 2
+    reads_private = True
 
     def fit(self, rows: Rows, labels: Labels, context: Context) -> Rows:
-        self.encoding = ColumnEncoder.of(context.unlabelled)
-        matrix = self.encoding(rows)
-        digest = hashlib.sha256(rows.index.to_numpy().tobytes() + labels.tobytes()).hexdigest()
+        self.raw = Raw()
+        matrix = self.raw.fit(rows, labels, context)
+        digest = digest_of(rows.index.to_numpy(), labels)
         seed = context.seed if self.uses_seed(len(rows)) else None
         key = [self.cache_name, self.version, self.identity(context.task), digest, seed]
+        key.append(list(matrix.columns))
         slot = context.cache.slot(key, "selection.json")
         if stored := slot.parsed(json.loads):
             context.cache.cost.stored_seconds += stored["seconds"]
@@ -67,7 +70,18 @@ class Selection(View):
         return matrix.take(self.columns, axis=1)
 
     def apply(self, rows: Rows, context: Context) -> Rows:
-        return self.encoding(rows).take(self.columns, axis=1)
+        return self.raw.apply(rows, context).take(self.columns, axis=1)
+
+    def private_inputs(self) -> list[str]:
+        return self.raw.private_inputs()
+
+    def save(self, context: Context) -> State:
+        return self.raw.save(context) | {"columns": self.columns}
+
+    def load(self, state: State, context: Context) -> None:
+        self.raw = Raw()
+        self.raw.load(state, context)
+        self.columns = state["columns"]
 
     @abstractmethod
     def choose(self, matrix: Matrix, labels: Labels, seed: int) -> Positions:

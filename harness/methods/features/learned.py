@@ -1,0 +1,124 @@
+"""The features of `raw` for text, categories of many values and entities."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from harness.data.history import Floats
+from harness.data.table import Labels, Rows
+from harness.methods.features.cross_fitting import InnerSplit, inner_splits, predicts_labels
+from harness.methods.features.target_encoding import TargetEncoding, fit_target_encoding
+from harness.methods.features.text_score import TextScorer, fit_text_scorer
+from harness.methods.step import Context
+from harness.store.state import State
+
+FEW_CATEGORIES = 16  # Up to this many are one-hot encoded, and need none of these features.
+_MIN_ROWS_TO_TEST_TEXT = 200  # With fewer labels, a useful text would often fail the test.
+_SHORT_CODE = r"\d{1,8}"
+
+
+@dataclass
+class LearnedFeatures:
+    """A feature that learns from labels is kept only if its out-of-fold values predict them.
+
+    On a small table, every useless feature costs a learner some accuracy.
+    """
+
+    encodings: dict[str, TargetEncoding] = field(default_factory=dict)
+    scorers: dict[str, TextScorer] = field(default_factory=dict)
+    ordered_codes: list[str] = field(default_factory=list)  # Categories that are all digits.
+    saw_labels: bool = False
+
+    def fit(
+        self, rows: Rows, labels: Labels, context: Context, *, categories: bool, texts: bool
+    ) -> Rows:
+        """Return the features of the training rows. The flags say which kinds are wanted."""
+        many_valued = [
+            str(key)
+            for key, values in rows.select_dtypes("category").items()
+            if categories and len(values.cat.categories) > FEW_CATEGORIES
+        ]
+        self.ordered_codes = [key for key in many_valued if _is_ordered(key, context)]
+        features = self._code_numbers(rows)
+        entities = [key for key in context.private if categories and key not in rows]
+        text_keys = [key for key in context.task.text_columns if texts and key in rows]
+        if context.units is None or not len(rows) or not (many_valued or entities or text_keys):
+            return pd.DataFrame(features, rows.index)
+
+        self.saw_labels = True
+        by_time = context.task.split.kind == "time"
+        splits = inner_splits(context.units[rows.index], by_time=by_time)
+        for key in many_valued + entities:
+            values = _column(key, rows, context)
+            encoding, out_of_fold = fit_target_encoding(values, labels, splits)
+            if predicts_labels(out_of_fold, labels, splits):
+                self.encodings[key] = encoding
+                features[_rate_name(key)] = out_of_fold
+        for key in text_keys:
+            features |= self._fit_text(key, rows, labels, splits, context)
+        return pd.DataFrame(features, rows.index)
+
+    def __call__(self, rows: Rows, context: Context) -> Rows:
+        features = self._code_numbers(rows)
+        for key, encoding in self.encodings.items():
+            features[_rate_name(key)] = encoding(_column(key, rows, context))
+        for key, scorer in self.scorers.items():
+            features[_score_name(key)] = scorer(_column(key, rows, context))
+        return pd.DataFrame(features, rows.index)
+
+    def save(self) -> State:
+        return {"encodings": self.encodings, "scorers": self.scorers, "codes": self.ordered_codes}
+
+    @classmethod
+    def load(cls, state: State) -> "LearnedFeatures":
+        return cls(
+            {key: TargetEncoding(*arrays) for key, arrays in state["encodings"].items()},
+            {key: TextScorer.from_lists(*parts) for key, parts in state["scorers"].items()},
+            state["codes"],
+        )
+
+    def _fit_text(
+        self, key: str, rows: Rows, labels: Labels, splits: list[InnerSplit], context: Context
+    ) -> dict[str, Floats]:
+        values = _column(key, rows, context)
+        if values.isna().all():
+            return {}
+        unlabelled = _column(key, context.unlabelled, context)
+        scorer, out_of_fold = fit_text_scorer(values, labels, splits, unlabelled)
+        if len(rows) >= _MIN_ROWS_TO_TEST_TEXT and not predicts_labels(out_of_fold, labels, splits):
+            return {}
+        self.scorers[key] = scorer
+        return {_score_name(key): out_of_fold}
+
+    def _code_numbers(self, rows: Rows) -> dict[str, Floats]:
+        """Nearby postcodes, tariff codes and the like mean similar things."""
+        features = {}
+        for key in self.ordered_codes:
+            codes = pd.Series(rows[key].cat.categories, dtype="str")
+            numbers = codes.where(codes.str.fullmatch(_SHORT_CODE)).astype("float64")
+            features[f"{key}_as_number"] = np.append(numbers, np.nan)[rows[key].cat.codes]
+        return features
+
+
+def _is_ordered(key: str, context: Context) -> bool:
+    codes = context.unlabelled[key].cat.categories.astype("str")
+    return bool(
+        codes[:100].str.fullmatch(_SHORT_CODE).all() and codes.str.fullmatch(_SHORT_CODE).all()
+    )
+
+
+def _column(key: str, rows: Rows, context: Context) -> pd.Series:
+    """A synthetic row, which a stream adds to the table's, has no private values."""
+    if key not in context.private:
+        return rows[key]
+    values = context.private[key]
+    return values.reindex(rows.index, fill_value=0 if values.dtype == np.uint64 else None)
+
+
+def _rate_name(key: str) -> str:
+    return f"{key}_relative_fraud_rate"
+
+
+def _score_name(key: str) -> str:
+    return f"{key}_text_score"
