@@ -12,9 +12,10 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
-from harness.data.table import Labels, Matrix, Rows
+from harness.data.table import Labels, Matrix, Positions, Rows
 from harness.data.task import Task
 from harness.files import Strict
+from harness.methods.features.screening import uninformative_features
 from harness.methods.step import Context, Learner, Scores, installed_version
 from harness.process import cores
 from harness.store.state import Blob, State
@@ -30,8 +31,9 @@ _MAX_FOREST_ROWS = 200_000  # The random forest downsamples the legitimate rows 
 class TreeSettings(Strict):
     defaults: Literal["scaled", "library"] = Field(
         default="scaled",
-        description="'scaled' adapts the defaults below to the number of training rows. 'library'"
-        " uses the library's defaults, without early stopping or downsampling.",
+        description="'scaled' adapts the defaults below to the number of training rows, and"
+        " ignores generated features that do not go with the label. 'library' uses the library's"
+        " defaults on all features, without early stopping or downsampling.",
     )
     n_estimators: int | None = Field(
         default=None,
@@ -124,16 +126,18 @@ class Trees(Learner):
     def fit(self, rows: Rows, labels: Labels, context: Context) -> None:
         validation = None
         defaults = {}
+        matrix = rows.to_numpy()
         if self.settings.defaults == "scaled":
             validation = context.validation
             defaults = self.scaled_defaults(len(rows), stops_early=validation is not None)
+            matrix = _with_constants(matrix, uninformative_features(rows, labels, context.task))
         parameters = {
             **defaults,
             **self.settings.model_dump(exclude={"defaults"}, exclude_none=True),
             "random_state": context.seed,
         }
         eval_sets = [(validation.rows.to_numpy(), validation.labels)] if validation else []
-        self.model = self.train(rows.to_numpy(), labels, parameters, eval_sets)
+        self.model = self.train(matrix, labels, parameters, eval_sets)
 
     def apply(self, rows: Rows, context: Context, member: int = 0) -> Iterator[Scores]:
         scores = np.asarray(self.log_odds(rows.to_numpy()), np.float64)
@@ -300,6 +304,14 @@ def _check_booster_is_complete(text: str) -> None:
         offset += int(size)
     if not text.startswith("end of trees", offset) or "end of parameters" not in text:
         raise ValueError("its trees are incomplete")
+
+
+def _with_constants(matrix: Matrix, columns: Positions) -> Matrix:
+    """No tree splits on a constant, so new rows can keep all their features."""
+    if len(columns):
+        matrix = matrix.copy(order="K")
+        matrix[:, columns] = 0
+    return matrix
 
 
 def _thread_count(matrix: Matrix) -> int:

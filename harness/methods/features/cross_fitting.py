@@ -8,11 +8,9 @@ from numpy.typing import NDArray
 
 from harness.data.history import Floats
 from harness.data.split import assign_periods
-from harness.data.table import Labels
 
 _FOLDS = 5
 _PERIODS = 10
-_MIN_Z = 2.0  # A feature without signal passes this about one time in 40.
 
 
 class InnerSplit(NamedTuple):
@@ -35,16 +33,3 @@ def inner_splits(units: Floats, *, by_time: bool) -> list[InnerSplit]:
     groups = pd.factorize(units, sort=True)[0]
     folds = np.random.default_rng(0).permutation(groups.max() + 1)[groups] % _FOLDS
     return [InnerSplit(folds != fold, folds == fold) for fold in np.unique(folds)]
-
-
-def predicts_labels(values: Floats, labels: Labels, splits: list[InnerSplit]) -> bool:
-    """Test whether out-of-fold values are higher for frauds, by a rank test within each fold."""
-    statistic = 0.0
-    variance = 0.0
-    for split in splits:
-        members = split.held_out & ~np.isnan(values)
-        if members.any():
-            ranks = pd.Series(values[members]).rank(pct=True).to_numpy()
-            statistic += (ranks - ranks.mean()) @ labels[members]
-            variance += ranks.var() * labels[members].var() * members.sum()
-    return bool(statistic > _MIN_Z * variance**0.5)

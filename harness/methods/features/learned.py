@@ -7,23 +7,20 @@ import pandas as pd
 
 from harness.data.history import Floats
 from harness.data.table import Labels, Rows
-from harness.methods.features.cross_fitting import InnerSplit, inner_splits, predicts_labels
+from harness.methods.features.cross_fitting import InnerSplit, inner_splits
 from harness.methods.features.target_encoding import TargetEncoding, fit_target_encoding
 from harness.methods.features.text_score import TextScorer, fit_text_scorer
 from harness.methods.step import Context
 from harness.store.state import State
 
 FEW_CATEGORIES = 16  # Up to this many are one-hot encoded, and need none of these features.
-_MIN_ROWS_TO_TEST_TEXT = 200  # With fewer labels, a useful text would often fail the test.
+SUFFIXES = _RATE, _SCORE, _NUMBER = "_relative_fraud_rate", "_text_score", "_as_number"
 _SHORT_CODE = r"\d{1,8}"
 
 
 @dataclass
 class LearnedFeatures:
-    """A feature that learns from labels is kept only if its out-of-fold values predict them.
-
-    On a small table, every useless feature costs a learner some accuracy.
-    """
+    """A feature that is the same in every training row is left out."""
 
     encodings: dict[str, TargetEncoding] = field(default_factory=dict)
     scorers: dict[str, TextScorer] = field(default_factory=dict)
@@ -52,9 +49,9 @@ class LearnedFeatures:
         for key in many_valued + entities:
             values = _column(key, rows, context)
             encoding, out_of_fold = fit_target_encoding(values, labels, splits)
-            if predicts_labels(out_of_fold, labels, splits):
+            if _varies(out_of_fold):
                 self.encodings[key] = encoding
-                features[_rate_name(key)] = out_of_fold
+                features[key + _RATE] = out_of_fold
         for key in text_keys:
             features |= self._fit_text(key, rows, labels, splits, context)
         return pd.DataFrame(features, rows.index)
@@ -62,9 +59,9 @@ class LearnedFeatures:
     def __call__(self, rows: Rows, context: Context) -> Rows:
         features = self._code_numbers(rows)
         for key, encoding in self.encodings.items():
-            features[_rate_name(key)] = encoding(_column(key, rows, context))
+            features[key + _RATE] = encoding(_column(key, rows, context))
         for key, scorer in self.scorers.items():
-            features[_score_name(key)] = scorer(_column(key, rows, context))
+            features[key + _SCORE] = scorer(_column(key, rows, context))
         return pd.DataFrame(features, rows.index)
 
     def save(self) -> State:
@@ -86,10 +83,10 @@ class LearnedFeatures:
             return {}
         unlabelled = _column(key, context.unlabelled, context)
         scorer, out_of_fold = fit_text_scorer(values, labels, splits, unlabelled)
-        if len(rows) >= _MIN_ROWS_TO_TEST_TEXT and not predicts_labels(out_of_fold, labels, splits):
+        if not _varies(out_of_fold):
             return {}
         self.scorers[key] = scorer
-        return {_score_name(key): out_of_fold}
+        return {key + _SCORE: out_of_fold}
 
     def _code_numbers(self, rows: Rows) -> dict[str, Floats]:
         """Nearby postcodes, tariff codes and the like mean similar things."""
@@ -97,7 +94,7 @@ class LearnedFeatures:
         for key in self.ordered_codes:
             codes = pd.Series(rows[key].cat.categories, dtype="str")
             numbers = codes.where(codes.str.fullmatch(_SHORT_CODE)).astype("float64")
-            features[f"{key}_as_number"] = np.append(numbers, np.nan)[rows[key].cat.codes]
+            features[key + _NUMBER] = np.append(numbers, np.nan)[rows[key].cat.codes]
         return features
 
 
@@ -116,9 +113,5 @@ def _column(key: str, rows: Rows, context: Context) -> pd.Series:
     return values.reindex(rows.index, fill_value=0 if values.dtype == np.uint64 else None)
 
 
-def _rate_name(key: str) -> str:
-    return f"{key}_relative_fraud_rate"
-
-
-def _score_name(key: str) -> str:
-    return f"{key}_text_score"
+def _varies(values: Floats) -> bool:
+    return bool(np.fmin.reduce(values) < np.fmax.reduce(values))

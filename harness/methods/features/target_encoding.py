@@ -37,7 +37,7 @@ def fit_target_encoding(
     def relative_rates(known: NDArray[np.bool_] | slice) -> Floats:
         counts = np.bincount(codes[known], minlength=len(hashes))
         frauds = np.bincount(codes[known], labels[known], len(hashes))
-        # The other features say that a value is missing. Missing values have nothing else in common.
+        # Rows without a value have nothing in common that the other features do not show.
         return np.where(hashes == 0, 1, _shrunk_relative_rates(counts, frauds))
 
     out_of_fold = np.empty(len(codes))
