@@ -250,7 +250,6 @@ REJECTED_FILES = {
     "must have two values, and has 1": lambda f: csv(f.assign(fraud=0)),
     "--positive": lambda f: csv(f.assign(fraud=f["fraud"] + 1)),
     "Did you mean 'is_fraud'": lambda f: csv(f.rename(columns={"fraud": "is_fraud"}), sep=";"),
-    "two columns named 'amount'": lambda f: csv(f.rename(columns={"share": "amount"})),
     "5,001 columns": lambda f: csv(pd.DataFrame([range(5001)])),
     "2 sheets.*--sheet": lambda f: workbook(f, copy=f),
     "as a workbook": lambda f: csv(f, "saved.xlsx"),

@@ -1,32 +1,32 @@
-"""Delimited text such as CSV: detect a file's encoding and layout, then read it with Arrow."""
+"""Delimited text such as CSV: detect a file's layout, then read it with Arrow."""
 
 import csv
 import io
-import lzma
-import zipfile
 from collections import Counter
 from collections.abc import Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, islice
-from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
+from harness.data.arrow_columns import to_series
+from harness.data.cell_types import parse_texts
 from harness.data.numbers import NumberParser
 from harness.data.raw_table import (
     MAX_CELL_CHARACTERS,
     RawTable,
-    column_names,
     drop_blanks,
     find_header,
+    name_columns,
 )
 from harness.data.task import Task
-from harness.errors import InputError
+from harness.data.text_files import TextFile
 
 _SEPARATORS = ",;\t|"
 _SAMPLE_RECORDS = 1000
@@ -36,50 +36,16 @@ _ROWS_PER_CHUNK = 200_000
 _MAX_BLOCKS_PER_CHUNK = 8
 
 
-def open_binary(path: Path) -> IO[bytes]:
-    """Open a file, and decompress it if its suffix calls for that."""
-    if path.suffix.lower() == ".zip":
-        archive = zipfile.ZipFile(path)
-        names = [
-            name for name in archive.namelist() if not name.endswith("/") and "__MACOSX" not in name
-        ]
-        if len(names) != 1:
-            raise InputError(f"{path} holds {len(names)} files. Unpack it and name one.")
-        return archive.open(names[0])
-    if path.suffix.lower() == ".xz":
-        return lzma.open(path)
-    return io.BufferedReader(pa.input_stream(str(path)))
-
-
-def detect_encoding(path: Path) -> str:
-    """Detect the encoding from the first block of the file that is not pure ASCII."""
-    from bs4 import UnicodeDammit
-
-    with open_binary(path) as file:
-        blocks = iter(
-            lambda: file.read(_SAMPLE_CHARACTERS) + file.readline(MAX_CELL_CHARACTERS), b""
-        )
-        sample = next((block for block in blocks if not block.isascii()), b"\n\n")
-    # In UTF-16, readline stops one byte before the end of the newline.
-    padded = sample.ljust(len(sample) + len(sample) % 2, b"\0")
-    return str(UnicodeDammit(padded, user_encodings=["utf-8", "windows-1252"]).original_encoding)
-
-
-def open_text(path: Path, encoding: str) -> IO[str]:
-    return io.TextIOWrapper(open_binary(path), encoding, newline="")
-
-
 class DelimitedFile:
     """A file whose separator, header line and decimal mark are detected from its first lines.
 
     `expected_columns` holds names that the header should have.
     """
 
-    def __init__(self, path: Path, task: Task, expected_columns: Collection[str]) -> None:
-        self.path = path
-        self.encoding = task.encoding or detect_encoding(path)
-        with open_text(path, self.encoding) as file:
-            head = file.read(_SAMPLE_CHARACTERS).removeprefix("\ufeff")
+    def __init__(self, file: TextFile, task: Task, expected_columns: Collection[str]) -> None:
+        self.file = file
+        with file.open() as text:
+            head = text.read(_SAMPLE_CHARACTERS).removeprefix("\ufeff")
         if "\0" in head or not head.strip():
             raise ValueError("it holds no text")
 
@@ -90,7 +56,7 @@ class DelimitedFile:
         end_lines, records = samples[self.separator]
         header_index = find_header(records, expected_columns)
         self._header_line = end_lines[header_index]
-        self.names = column_names(records[header_index], path.name)
+        self.names, self._notes = name_columns(records[header_index], file.path.name)
 
         distinct_cells = set(chain(*records[header_index + 1 :]))
         cells = pd.Series(list(distinct_cells), dtype="str").str.strip()
@@ -106,9 +72,15 @@ class DelimitedFile:
         A line that ends before the label becomes an empty row, so later rows keep their ids.
         """
         self._label_index = self.names.index(label) if label in self.names else -1
-        with open_binary(self.path) as file:
-            options = self._arrow_options(text_columns)
-            raw_table = self._to_raw_table(pyarrow.csv.read_csv(file, *options), 0)
+        with self.file.open_binary() as file:
+            columns = self._columns(pyarrow.csv.read_csv(file, *self._arrow_options()))
+
+        def convert(name: str) -> pd.Series:
+            texts = columns.pop(name)  # This frees the text of each column once it is parsed.
+            return to_series(texts if name in text_columns else parse_texts(texts, self.decimal))
+
+        with ThreadPoolExecutor(pa.cpu_count()) as pool:
+            raw_table = self._to_raw_table(list(pool.map(convert, self.names)), 0)
         if not self._has_short_lines:
             return raw_table
         was_read = [
@@ -119,8 +91,8 @@ class DelimitedFile:
 
     def stream(self) -> Iterator[RawTable]:
         """Read the file in chunks, all as text, since one chunk cannot tell a column's type."""
-        with open_binary(self.path) as file:
-            reader = pyarrow.csv.open_csv(file, *self._arrow_options(self.names))
+        with self.file.open_binary() as file:
+            reader = pyarrow.csv.open_csv(file, *self._arrow_options())
             first_row = 0
             pending = []
             for batch in chain(reader, [None]):  # None marks the end of the file.
@@ -131,9 +103,8 @@ class DelimitedFile:
                     or sum(block.num_rows for block in pending) >= _ROWS_PER_CHUNK
                     or len(pending) >= _MAX_BLOCKS_PER_CHUNK
                 ):
-                    chunk = self._to_raw_table(
-                        pa.Table.from_batches(pending, reader.schema), first_row
-                    )
+                    columns = self._columns(pa.Table.from_batches(pending, reader.schema))
+                    chunk = self._to_raw_table(list(map(to_series, columns.values())), first_row)
                     first_row += len(chunk.frame)
                     pending = []
                     yield chunk
@@ -162,7 +133,7 @@ class DelimitedFile:
 
     def _records(self) -> Iterator[tuple[int, list[str]]]:
         """Yield each record below the header, with the line on which it begins."""
-        with open_text(self.path, self.encoding) as file:
+        with self.file.open() as file:
             reader = csv.reader(file, delimiter=self.separator)
             previous_line = 0
             for record in reader:
@@ -170,7 +141,7 @@ class DelimitedFile:
                     yield previous_line + 1, record
                 previous_line = reader.line_num
 
-    def _arrow_options(self, text_columns: Collection[str]) -> tuple[Any, Any, Any]:
+    def _arrow_options(self) -> tuple[Any, Any, Any]:
         def handle_invalid_row(row: Any) -> str:
             if not row.text.strip(f" \t\x1a{self.separator}"):
                 return "skip"
@@ -178,12 +149,11 @@ class DelimitedFile:
             is_one_line = "\n" not in row.text.strip()  # An open quote swallows the next lines.
             return "skip" if row.actual_columns <= self._label_index and is_one_line else "error"
 
-        is_streaming = text_columns is self.names
         return (
             pyarrow.csv.ReadOptions(
                 skip_rows=self._header_line,
                 column_names=self.names,
-                encoding=self.encoding,
+                encoding=self.file.encoding,
                 block_size=_BLOCK_BYTES,
             ),
             pyarrow.csv.ParseOptions(
@@ -193,36 +163,22 @@ class DelimitedFile:
             ),
             pyarrow.csv.ConvertOptions(
                 strings_can_be_null=True,
-                null_values=[""] if is_streaming else None,  # "NA" may be a real id.
-                column_types=dict.fromkeys(text_columns, pa.string()),
-                # With a mark that never occurs, Arrow leaves decimals as text for NumberParser.
-                decimal_point={"comma": ",", "unsure": "\x01"}.get(self.decimal, "."),
+                null_values=[""],  # "NA" may be a region or an id.
+                # Arrow's own choice of types would drop leading zeros, digits and offsets.
+                column_types=dict.fromkeys(self.names, pa.string()),
             ),
         )
 
-    def _to_raw_table(self, table: Any, first_row: int) -> RawTable:
+    def _columns(self, table: Any) -> dict[str, Any]:
         last_cell = table.columns[-1][-1].as_py() if len(table) else None
-        if isinstance(last_cell, str) and _is_unclosed_quote(last_cell):
+        if last_cell and _is_unclosed_quote(last_cell):
             raise ValueError("a quote is never closed")
-        frame = drop_blanks(from_arrow(table))
+        return dict(zip(self.names, table.columns, strict=True))
+
+    def _to_raw_table(self, columns: list[pd.Series], first_row: int) -> RawTable:
+        frame = drop_blanks(pd.DataFrame(dict(zip(self.names, columns, strict=True)), copy=False))
         frame.index = pd.RangeIndex(first_row, first_row + len(frame))
-        name = self.path.name
-        notes: tuple[str, ...] = ()
-        if self.encoding == "windows-1252":
-            notes = (f"{name} is read as Windows-1252 text. If that is wrong, use --encoding.",)
-        return RawTable(frame, name, self.decimal, self.line_number, notes)
-
-
-def from_arrow(table: Any) -> pd.DataFrame:
-    """Convert an Arrow table to a DataFrame with nullable integers and booleans.
-
-    One missing value would otherwise turn long account numbers into floats, which lose digits.
-    """
-    nullable_types = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
-    frame: pd.DataFrame = table.to_pandas(
-        date_as_object=False, split_blocks=True, self_destruct=True, types_mapper=nullable_types.get
-    )
-    return frame
+        return RawTable(frame, self.file.path.name, self.decimal, self.line_number, self._notes)
 
 
 def _has_values(record: list[str]) -> bool:

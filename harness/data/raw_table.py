@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from itertools import count
+from typing import Literal
 
+import numpy as np
 import pandas as pd
 
 from harness.config.choices import DecimalMark
@@ -12,6 +14,7 @@ from harness.errors import InputError, suggest
 MAX_COLUMNS = 5000
 MAX_CELL_CHARACTERS = 100_000
 _MAX_TITLE_LINES = 50
+_MAX_NAMES_SHOWN = 5
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,7 @@ class RawTable:
     decimal: DecimalMark | Literal["unsure"] | None = None  # It is guessed from the first lines.
     line_number: Callable[[int], int] | None = None  # It maps a row to its line in the file.
     notes: tuple[str, ...] = ()
+    encoding_doubt: str = ""  # The note on a guessed encoding, which may have garbled the names.
 
     def locate(self, column: str, row: int) -> str:
         """Describe where a cell is, for the start of a message."""
@@ -34,24 +38,32 @@ class RawTable:
         for column in columns:
             if column not in self.frame:
                 hint = suggest(column, self.frame.columns)
-                raise InputError(f"{self.name} has no column '{column}'. {hint} {advice}")
+                message = f"{self.name} has no column '{column}'. {hint} {advice}"
+                raise InputError(f"{message} {self.encoding_doubt}".rstrip())
 
 
-def column_names(header: Sequence[Any], table_name: str) -> list[str]:
-    """Turn a header into column names. Reject duplicate names and too many columns."""
+def name_columns(header: Sequence[str], table_name: str) -> tuple[list[str], tuple[str, ...]]:
+    """Turn a header into unique column names, with a note on those that had to be numbered."""
     if len(header) > MAX_COLUMNS:
         raise InputError(
             f"{table_name} has {len(header):,} columns, and the limit is {MAX_COLUMNS:,}."
             " Remove some."
         )
-    names = pd.Index(
-        [str(cell).strip() or f"Unnamed: {index}" for index, cell in enumerate(header)]
-    )
-    if names.has_duplicates:
-        raise InputError(
-            f"{table_name} has two columns named '{names[names.duplicated()][0]}'. Rename one."
-        )
-    return names.tolist()
+    names = [cell.strip() or f"Unnamed: {index}" for index, cell in enumerate(header)]
+    taken = set(names)
+    renamed = []
+    for index in np.flatnonzero(pd.Index(names).duplicated()):
+        name = names[index]
+        numbered = (f"{name}_{number}" for number in count(2))
+        names[index] = next(candidate for candidate in numbered if candidate not in taken)
+        taken.add(names[index])
+        renamed.append(f"'{name}' is read as '{names[index]}'")
+    if not renamed:
+        return names, ()
+    listed = ", ".join(renamed[:_MAX_NAMES_SHOWN])
+    if len(renamed) > _MAX_NAMES_SHOWN:
+        listed += f", and so on for {len(renamed) - _MAX_NAMES_SHOWN} more"
+    return names, (f"{table_name} repeats column names, so the later ones are numbered: {listed}.",)
 
 
 def find_header(records: Sequence[Sequence[str]], expected_columns: Collection[str]) -> int:
@@ -61,7 +73,7 @@ def find_header(records: Sequence[Sequence[str]], expected_columns: Collection[s
     an expected column is preferred.
     """
     counts = [sum(bool(cell.strip()) for cell in record) for record in records[:_MAX_TITLE_LINES]]
-    candidates = [index for index, count in enumerate(counts) if count > max(counts) / 2]
+    candidates = [index for index, filled in enumerate(counts) if filled > max(counts) / 2]
     preferred = [
         index
         for index in candidates

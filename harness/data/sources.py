@@ -8,7 +8,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from harness.data.formats import raw_table_from_frame, read_file
+from harness.config.frames import from_arrow
+from harness.data.cell_types import as_text
+from harness.data.formats import read_file
+from harness.data.frames import ColumnRequest, to_raw_table
+from harness.data.parquet import is_parquet_folder
 from harness.data.raw_table import RawTable
 from harness.data.simulator import simulate
 from harness.data.task import Source, Task
@@ -19,16 +23,13 @@ def read_source(task: Task, data: Path | pd.DataFrame | None) -> RawTable:
     """Read the table from `data` if it is given, and otherwise from the task's source."""
     source = task.source
     if isinstance(data, pd.DataFrame):
-        return raw_table_from_frame(data, "the DataFrame")
+        return to_raw_table(data, "the DataFrame", ColumnRequest.of(task))
     if path := data or source.path:
-        paths = [path / name for name in source.files] if path.is_dir() else [path]
-        if not paths or len(paths) < len(source.files):
-            expected = f"the folder that holds {' and '.join(source.files)}" if paths else "a file"
-            raise InputError(f"{path} cannot be used for {task.name}. Point --data at {expected}.")
+        paths = _local_paths(task, path)
     elif source.simulate:
         return RawTable(simulate(**source.simulate.model_dump()), "the simulated table")
     elif source.hub:
-        return raw_table_from_frame(_from_hub(source), source.hub)
+        return to_raw_table(_from_hub(source), source.hub, ColumnRequest.of(task))
     elif source.kaggle or source.competition:
         paths = _from_kaggle(source)
     else:
@@ -40,16 +41,34 @@ def read_source(task: Task, data: Path | pd.DataFrame | None) -> RawTable:
     return raw_table
 
 
+def _local_paths(task: Task, path: Path) -> list[Path]:
+    """A folder holds the files that the task lists, or else the Parquet parts of one table."""
+    names = task.source.files
+    if names and path.is_dir():
+        paths = [path / name for name in names]
+        if any(file.exists() for file in paths) or not is_parquet_folder(path):
+            return paths
+    if len(names) > 1:
+        raise InputError(
+            f"{path} cannot be used for {task.name}. Point --data at the folder that holds"
+            f" {' and '.join(names)}."
+        )
+    return [path]
+
+
 def _left_join(left: RawTable, right: RawTable, key: str) -> RawTable:
     for raw_table in (left, right):
         raw_table.require([key], "The files are joined on it.")
+    frames = [left.frame, right.frame]
+    if any(frame[key].dtype == "str" for frame in frames):  # One file may hold an id such as 007.
+        frames = [frame.assign(**{key: as_text(frame[key])}) for frame in frames]
     try:
-        joined = left.frame.merge(
-            right.frame, "left", on=key, validate="many_to_one", suffixes=(None, None)
+        joined = frames[0].merge(
+            frames[1], how="left", on=key, validate="many_to_one", suffixes=(None, None)
         )
     except ValueError as error:
         raise InputError(f"Cannot join {right.name} to {left.name} on '{key}': {error}") from None
-    return replace(left, frame=joined)
+    return replace(left, frame=joined, notes=left.notes + right.notes)
 
 
 def _from_kaggle(source: Source) -> list[Path]:
@@ -114,8 +133,8 @@ def _from_hub(source: Source) -> pd.DataFrame:
             f"Could not load {source.hub} ({error}). Get it from"
             f" https://huggingface.co/datasets/{source.hub} and name your copy with --data."
         ) from None
-    frame: pd.DataFrame = table.to_pandas()
+    frame = from_arrow(table.with_format("arrow")[:])
     for name, feature in table.features.items():
         if isinstance(feature, datasets.ClassLabel):
-            frame[name] = frame[name].map(dict(enumerate(feature.names)))
+            frame[name] = frame[name].astype(object).map(dict(enumerate(feature.names)))
     return frame
