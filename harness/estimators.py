@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from harness.api.models import fit
+from harness.config.frames import as_frame
 from harness.errors import InputError
 
 _LABEL = "(label)"
@@ -26,7 +27,8 @@ class _Estimator(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         ----------
         X : DataFrame or array-like of shape (n_samples, n_features)
             The training rows. They may hold text, categories and missing values. The model reads
-            the column names, so a DataFrame is best. An array's columns are named x0, x1, ...
+            the column names, so a pandas or Polars DataFrame or an Arrow table is best. An
+            array's columns are named x0, x1, ...
         y : array-like of shape (n_samples,)
             The labels, of exactly two classes. The second in sorted order is taken as fraud.
 
@@ -174,4 +176,5 @@ class EncoderClassifier(_Estimator):
 
 
 def _as_frame(rows: Any) -> pd.DataFrame:
-    return rows if isinstance(rows, pd.DataFrame) else pd.DataFrame(rows).add_prefix("x")
+    frame = as_frame(rows)
+    return pd.DataFrame(rows).add_prefix("x") if frame is None else frame

@@ -49,6 +49,7 @@ def run(task: TaskLike, **options: Any) -> pd.DataFrame:
     ----------
     task : str, Path or DataFrame
         A task's name or file, an experiment file, or a data file or DataFrame with `label`.
+        A Polars frame or an Arrow table serves as a DataFrame.
 
     Returns
     -------
@@ -129,6 +130,7 @@ def bandit(task: TaskLike, **options: Any) -> BanditResults:
     ----------
     task : str, Path or DataFrame
         A task's name or file, an experiment file, or a data file or DataFrame with `label`.
+        A Polars frame or an Arrow table serves as a DataFrame.
 
     Returns
     -------
@@ -160,7 +162,7 @@ def stream(task: TaskLike, **options: Any) -> StreamResults:
     ----------
     task : str, Path or DataFrame
         A task's name or file, an experiment file, or a data file or DataFrame with `label` and
-        `time`.
+        `time`. A Polars frame or an Arrow table serves as a DataFrame.
 
     Returns
     -------
@@ -185,6 +187,7 @@ def environment(task: TaskLike, **options: Any) -> Any:
     ----------
     task : str, Path or DataFrame
         A task's name or file, an experiment file, or a data file or DataFrame with `label`.
+        A Polars frame or an Arrow table serves as a DataFrame.
 
     Returns
     -------
@@ -209,6 +212,7 @@ def show_prompts(template: str | Path, task: TaskLike, **options: Any) -> list[d
         A template's name or file.
     task : str, Path or DataFrame
         A task's name or file, an experiment file, or a data file or DataFrame with `label`.
+        A Polars frame or an Arrow table serves as a DataFrame.
 
     Returns
     -------
@@ -232,6 +236,7 @@ def explain(task: TaskLike, **options: Any) -> pd.DataFrame:
     ----------
     task : str, Path or DataFrame
         A task's name or file, an experiment file, or a data file or DataFrame with `label`.
+        A Polars frame or an Arrow table serves as a DataFrame.
 
     Returns
     -------

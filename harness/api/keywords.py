@@ -10,11 +10,12 @@ from typing import Any, ParamSpec, Protocol, TypeVar, cast, overload
 import pandas as pd
 
 from harness.config.experiment import Command, parse_experiment
+from harness.config.frames import ArrowTable, LazyFrame
 from harness.config.option import OptionHelp, Options, describe_options
 from harness.methods.plugins.loading import load_plugins, register_values
 from harness.running.unused import refuse_for_command
 
-TaskLike = str | Path | pd.DataFrame
+TaskLike = str | Path | pd.DataFrame | ArrowTable | LazyFrame
 Keywords = ParamSpec("Keywords")
 Result = TypeVar("Result", covariant=True)
 

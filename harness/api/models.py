@@ -9,6 +9,7 @@ import pandas as pd
 from harness.api.keywords import TaskLike, read_keywords, takes
 from harness.config.commands import FitOptions, LoadAndPredictOptions, PredictOptions
 from harness.config.experiment import parse_options
+from harness.config.frames import as_frame
 from harness.config.methods import PluginOptions
 from harness.data.history import Floats
 from harness.errors import InputError
@@ -42,13 +43,13 @@ class Model:
         Parameters
         ----------
         data : str, Path or DataFrame
-            The rows to score. They need no label.
+            The rows to score, which may be a Polars frame or an Arrow table. They need no label.
 
         Returns
         -------
         DataFrame
             `row`, `score`, `probability` and `decision` for each row, with the index of `data` if
-            that is a DataFrame.
+            that is a pandas DataFrame.
 
         Examples
         --------
@@ -58,9 +59,12 @@ class Model:
 
     def predict_in_parts(self, data: TaskLike, **options: Any) -> Iterator[pd.DataFrame]:
         """Like `predict`, but yield the result in parts, for a file that does not fit in memory."""
-        if not isinstance(data, str | Path | pd.DataFrame):
-            raise InputError(f"Give a file's path or a DataFrame, and not a {type(data).__name__}.")
-        source = data if isinstance(data, pd.DataFrame) else Path(data)
+        source = Path(data) if isinstance(data, str | Path) else as_frame(data)
+        if source is None:
+            raise InputError(
+                "Give a file's path, a pandas or Polars DataFrame, or an Arrow table, and not a"
+                f" {type(data).__name__}."
+            )
         return self._predictor.predictions(source, parse_options(PredictOptions, options))
 
     def margins(self, scores: Floats) -> Floats:
@@ -89,6 +93,7 @@ def fit(task: TaskLike, **options: Any) -> Model:
     ----------
     task : str, Path or DataFrame
         A task's name or file, an experiment file, or a data file or DataFrame with `label`.
+        A Polars frame or an Arrow table serves as a DataFrame.
 
     Returns
     -------
@@ -142,7 +147,7 @@ def predict(model: Model | str | Path, data: TaskLike, **options: Any) -> pd.Dat
     model : Model, str or Path
         A folder is loaded for this call only. For many calls, use `harness.load_model`.
     data : str, Path or DataFrame
-        The rows to score. They need no label.
+        The rows to score, which may be a Polars frame or an Arrow table. They need no label.
 
     Returns
     -------

@@ -65,11 +65,12 @@ def _path_as_text(value: Any) -> Any:
 def _path_or_frame(value: Any) -> Any:
     if isinstance(value, str | Path):
         return Path(value)
-    import pandas as pd
+    from harness.config.frames import as_frame
 
-    if not isinstance(value, pd.DataFrame):
-        raise ValueError("give a file's path or a pandas DataFrame")
-    return value
+    frame = as_frame(value)
+    if frame is None:
+        raise ValueError("give a file's path, a pandas or Polars DataFrame, or an Arrow table")
+    return frame
 
 
 def _pairs(value: Any) -> Any:
