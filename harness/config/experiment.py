@@ -45,12 +45,16 @@ class Experiment(
 
         def resolve(name: str) -> str:
             path = folder / name
-            # A folder can be a model, but never a task or a template.
+            # A folder can be a model, but never a template.
             exists = path.is_file() or (path / "config.json").is_file()
             return str(path) if exists else name
 
+        def resolve_task(name: str) -> str:
+            is_table_folder = name not in TASKS.all() and (folder / name).is_dir()
+            return str(folder / name) if is_table_folder else resolve(name)
+
         resolved = {
-            "task": self.task and resolve(self.task),
+            "task": self.task and resolve_task(self.task),
             "template": list(map(resolve, self.template)),
             "encoder": list(map(resolve, self.encoder or [])),
             "model": list(map(resolve, self.model or [])),

@@ -17,7 +17,8 @@ def is_data_file(name: str | None) -> bool:
     """Whether this is the path or address of a table, as opposed to a task."""
     if name is None or name in TASKS.all():
         return False
-    return name.startswith(_HUB) or Path(name).suffix not in ("", *YAML_SUFFIXES)
+    path = Path(name)
+    return name.startswith(_HUB) or path.is_dir() or path.suffix not in ("", *YAML_SUFFIXES)
 
 
 def resolve_task(experiment: Experiment) -> Task:
@@ -34,7 +35,7 @@ def resolve_task(experiment: Experiment) -> Task:
     values = changes | {"name": "table", "split": default_split | changes["split"]}
     if name:
         is_on_hub = name.startswith(_HUB)
-        values["name"] = Path(name).name.partition(".")[0]
+        values["name"] = Path(name).absolute().name.partition(".")[0]
         values["source"] = {"hub": name.removeprefix(_HUB)} if is_on_hub else {"path": name}
     return validate(Task, values, "The options")
 
