@@ -43,7 +43,7 @@ def check_table(reader: ColumnReader) -> None:
 
 
 def find_doubts(checks: Iterable[Check]) -> list[str]:
-    doubts = {}
+    doubts: dict[str, None] = {}
     for check in checks:
         try:
             check()

@@ -32,7 +32,7 @@ def parse_clocks(clocks: pd.Series) -> pd.Series:
 
 def parse_times_of_day(texts: pd.Series) -> pd.Series:
     """Return the hours since midnight, or NaN."""
-    return parse_clocks(texts.where(is_time_of_day(texts))).dt.total_seconds() / 3600
+    return pd.Series(parse_clocks(texts.where(is_time_of_day(texts))).dt.total_seconds() / 3600)
 
 
 def parse_durations(texts: pd.Series) -> pd.Series:

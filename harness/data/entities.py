@@ -71,7 +71,7 @@ def compute_history_features(
     features: list[NDArray[np.floating]] = []
     for hashes in accounts:
         # Counts and sums are many, and do not need double precision.
-        columns = [
+        columns: list[NDArray[np.floating]] = [
             np.full(len(hashes), np.nan, np.float32 if "_in_last_" in suffix else np.float64)
             for suffix in _suffixes(task)
         ]

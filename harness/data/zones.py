@@ -68,4 +68,4 @@ def _hours_in_region(zone: str, local_times: pd.Series) -> pd.Series | float:
         zoned = local_times.dt.tz_localize(zone, is_summer_time, "shift_forward")
     except KeyError:  # There is no such zone.
         return np.nan
-    return (local_times - zoned.dt.tz_convert(None)) / pd.Timedelta(hours=1)
+    return pd.Series((local_times - zoned.dt.tz_convert(None)) / pd.Timedelta(hours=1))

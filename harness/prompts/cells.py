@@ -16,6 +16,7 @@ from harness.prompts.values import Row, make_cell
 
 MISSING = "missing"
 _LEVEL_QUANTILES = [0.05, 0.25, 0.75, 0.95]
+_UNIT_SECONDS = {"days": 86400, "hours": 3600, "minutes": 60, "seconds": 1}
 _ANONYMOUS_NAME = re.compile(r"[A-Za-z]{1,3} ?\d+")
 
 
@@ -32,6 +33,19 @@ def significant(number: float, digits: int, *, whole: bool = False) -> str:
     decimals = max(0, digits - 1 - exponent) if whole else digits - 1 - exponent
     text = f"{round(number, decimals):.{max(0, decimals)}f}"
     return text.rstrip("0").rstrip(".") if "." in text else text
+
+
+def _clock_text(hours: float) -> str:
+    minutes, seconds = divmod(round(hours * 3600), 60)
+    return f"{minutes // 60:02}:{minutes % 60:02}" + (f":{seconds:02}" if seconds else "")
+
+
+def _duration_text(seconds: float) -> str:
+    """Write a duration in the largest unit of which it has at least two."""
+    unit = next(
+        (unit for unit, size in _UNIT_SECONDS.items() if abs(seconds) >= 2 * size), "seconds"
+    )
+    return f"{significant(seconds / _UNIT_SECONDS[unit], 3, whole=True)} {unit}"
 
 
 @dataclass(frozen=True)
@@ -94,6 +108,10 @@ class ColumnInfo:
             return one_line(value)
         if isinstance(value, datetime):
             return value.isoformat(" ", "seconds").removesuffix(" 00:00:00")
+        if self.format == "time-of-day":
+            return _clock_text(value)
+        if self.format == "duration":
+            return _duration_text(value)
         if self.format == "integer":
             return str(round(value))
         if digits:

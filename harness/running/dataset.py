@@ -106,12 +106,10 @@ class Dataset:
     def private(self) -> Rows:
         """The hashes of the entities that are not features, and the clear text of personal ones."""
         task = self.task
-        accounts = self.table.events.accounts.T if task.keeps_history else []
-        entities = {
-            key: hashes
-            for key, hashes in zip(task.entities, accounts, strict=False)
-            if key not in self.table.features
-        }
+        if not task.keeps_history:
+            return self._personal_texts
+        accounts = zip(task.entities, self.table.events.accounts.T, strict=True)
+        entities = {key: hashes for key, hashes in accounts if key not in self.table.features}
         return self._personal_texts.assign(**entities)
 
     @cached_property

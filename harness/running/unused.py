@@ -46,8 +46,6 @@ def _without_effect_on_table(experiment: Experiment) -> Iterator[tuple[str, str]
         reason = "no time column is named with --time"
         yield "time_unit", reason
         yield "skip_bad_times", reason
-        if task.history:
-            yield "history", reason
     source = task.source.path if experiment.data is None else experiment.data
-    if isinstance(source, Path) and source.is_file() and detect_file_format(source) != "a workbook":
+    if isinstance(source, Path) and source.exists() and detect_file_format(source) != "a workbook":
         yield "sheet", f"{source.name} is not a workbook"

@@ -58,6 +58,15 @@ class AccountHistory:
         fingerprints = pd.concat([known, fingerprints[is_unseen]], ignore_index=True)
         return replace(self, log=log, fingerprints=fingerprints), ids
 
+    def without(self, ids: RowIds) -> "AccountHistory":
+        """Return a history without these rows, none of which was saved with the model."""
+        if not len(ids) or self.fingerprints is None:
+            return self
+        is_kept = ~np.isin(np.arange(len(self.log.events)), ids)
+        log = EventLog.concatenate([self.log.rows(is_kept)])  # This numbers the rows again.
+        fingerprints = self.fingerprints[is_kept[self.fitted_rows :]].reset_index(drop=True)
+        return replace(self, log=log, fingerprints=fingerprints)
+
     def times(self, rows: slice) -> Floats:
         """Return the times of these rows in seconds, without the missing values."""
         times = self.log.events["time"].to_numpy()[rows]

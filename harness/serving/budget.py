@@ -32,4 +32,5 @@ def flag_within_budget(parts: Iterator[pd.DataFrame], budget: Budget) -> Iterato
         flagged[order[:reviews]] = 1
         for number in range(len(scores)):
             part = pd.read_pickle(Path(folder, str(number)))
-            yield part.assign(decision=flagged[part["row"]])
+            decisions = pd.Series(flagged[part["row"]], part.index, part["decision"].dtype)
+            yield part.assign(decision=decisions.where(part["score"].notna().to_numpy()))

@@ -41,7 +41,8 @@ def fit_model(options: FitOptions) -> SavedModel:
     with ProgressBar(1) as progress, Runtime(progress) as runtime:
         progress.begin(method.name)
         try:
-            pipeline = job.with_runtime(runtime).fit().save(job.data.train)
+            fitted = job.with_runtime(runtime).fit()
+            pipeline = fitted.save(job.data.train)
         except HarnessError:
             raise
         except Exception as error:  # It may come from any library.
@@ -54,7 +55,9 @@ def fit_model(options: FitOptions) -> SavedModel:
             " features of its training rows instead, and is fitted again whenever it is loaded."
         )
     past = _pack_past(dataset.table, method)  # This reads the time, so it precedes the manifest.
-    return SavedModel(_make_manifest(dataset, job, pipeline), pipeline, past)
+    manifest = _make_manifest(dataset, job, pipeline)
+    manifest.private_inputs = fitted.private_inputs()
+    return SavedModel(manifest, pipeline, past)
 
 
 def _final_job(dataset: Dataset, cell: Cell) -> Job:

@@ -28,6 +28,13 @@ class JoinedHistory:
     ids: RowIds  # The position of each new row in the history.
     features: Rows  # The account history features of the new rows.
     history: History | None  # All rows, if a step of the pipeline needs them.
+    known_rows: int  # The length of the history before the rows to score were added.
+
+    def history_without(self, positions: list[int]) -> AccountHistory:
+        """Leave out new rows that got no score, or they would count twice once corrected."""
+        assert self.updated_history
+        ids = self.ids[positions]
+        return self.updated_history.without(ids[ids >= self.known_rows])
 
 
 @dataclass
@@ -59,7 +66,9 @@ class HistoryJoiner:
         # For a graph, `all_rows` includes the account history features already.
         features = pd.DataFrame() if log.has_features else log.features(task, ids)
         all_rows = log.history(task) if self.new_rows.saved.pipeline.needs_history else None
-        return JoinedHistory(history if self.remember else None, ids, features, all_rows)
+        return JoinedHistory(
+            history if self.remember else None, ids, features, all_rows, added_rows[-1].start
+        )
 
     def _read(self, reader: ColumnReader, history: AccountHistory) -> tuple[EventLog, pd.DataFrame]:
         """Return the log of one part of the data, and the fingerprints of its rows."""

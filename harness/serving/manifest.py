@@ -23,6 +23,7 @@ class ModelManifest(BaseModel):
     profiles: dict[str, Profile]
     masked: dict[str, str]  # The columns that a prompt shows as one word.
     concealed: list[str] = []  # Personal columns, which reach the steps hashed or emptied.
+    private_inputs: list[str] = []  # The entities and personal texts that `raw` learned from.
     identifiers: list[str] = []  # They are not features, but tell two equal transactions apart.
     files: dict[str, str] = {}  # The SHA-256 of each file, by its path in the folder.
     fit: FitRecord

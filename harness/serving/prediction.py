@@ -25,6 +25,7 @@ from harness.methods.storage import IF_DAMAGED
 from harness.progress import ProgressBar, logger
 from harness.running.unused import refuse
 from harness.serving.account_history import AccountHistory
+from harness.serving.bad_rows import BadRows
 from harness.serving.budget import flag_within_budget
 from harness.serving.event_log import EventLog
 from harness.serving.folder import SavedModel
@@ -87,6 +88,7 @@ class Predictor:
             joined = joiner.join(self._history or self._saved_history(), [*options.earlier, data])
 
         drift = DriftCheck(manifest.profiles, growing_feature_names(manifest.task))
+        bad_rows = BadRows()
         readers = new_rows.readers(data, options.keep)
         first = next(readers)  # A file that lacks a column is refused before a model loads.
         with ProgressBar(1) as progress:
@@ -99,24 +101,31 @@ class Predictor:
                 else:
                     features = reader.frame[[]]
                 history = joined.history if joined else None
-                predictions = self._predict(features, reader, history, options)
+                private = new_rows.private(reader).set_axis(features.index)
+                predictions = self._predict(features, private, reader, history, options)
+                predictions = bad_rows.blank(predictions, reader)
                 new_rows.notes |= reader.notes
                 yield _with_row_columns(predictions, reader, data, options.keep)
         for note in new_rows.notes:
             logger.info(note)
-        for note in drift.notes():
+        for note in chain(bad_rows.notes(), drift.notes()):
             logger.warning(note)
         if joined and joined.updated_history:  # Only now, so that a failed call leaves no trace.
-            self._history = joined.updated_history
+            self._history = joined.history_without(bad_rows.positions)
 
     def _predict(
-        self, features: Rows, reader: ColumnReader, history: History | None, options: PredictOptions
+        self,
+        features: Rows,
+        private: Rows,
+        reader: ColumnReader,
+        history: History | None,
+        options: PredictOptions,
     ) -> pd.DataFrame:
         with self._lock:
             try:
                 pipeline = self._loaded_pipeline(options, history)
                 rows = pipeline.method.select(features, read_scores(reader))
-                return pipeline.for_table(rows, history).predict(rows)
+                return pipeline.for_table(rows, history, private).predict(rows)
             except BaseException:
                 self.close()  # An engine that failed or was interrupted must not serve again.
                 raise
@@ -140,7 +149,8 @@ class Predictor:
             )
             pipeline = Pipeline.load(self.saved.pipeline, context, overrides)
             check_options_are_used(options.engine, pipeline.method.engines)
-            self._pipeline = pipeline.for_table(pd.DataFrame(), None)  # It holds on to no rows.
+            no_rows = pd.DataFrame()
+            self._pipeline = pipeline.for_table(no_rows, None, no_rows)
             self._overrides = overrides
         return self._pipeline
 

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from harness.data.columns import ColumnReader
+from harness.data.doubts import Check, find_doubts, raise_doubts
 from harness.data.formats import raw_table_from_frame, stream_file
 from harness.data.personal import concealed
 from harness.data.profile import match_category_case
@@ -40,14 +42,13 @@ class NewRows:
         needed = self._needed_columns()
         if isinstance(data, pd.DataFrame):
             if self._last_reader is None or self._last_reader[0] is not data:
-                raw_table = raw_table_from_frame(data, "the DataFrame")
+                raw_table = raw_table_from_frame(data, "the DataFrame", expected_columns=needed)
                 self._last_reader = data, self._reader(raw_table, habits)
             readers: Iterable[ColumnReader] = [self._last_reader[1]]
         else:
             readers = (self._reader(part, habits) for part in stream_file(data, self.task, needed))
         for reader in readers:
-            reader.raw_table.require(needed, "The model was fitted with it.")
-            reader.raw_table.require(keep, "Check --keep.")
+            raise_doubts(find_doubts(self._checks(reader, keep)), reader.raw_table.name)
             self.notes |= dict.fromkeys(reader.raw_table.notes)
             yield reader
 
@@ -58,6 +59,28 @@ class NewRows:
             rows = match_category_case(rows, self.manifest.profiles)
             self._last_features = reader, concealed(rows, self.manifest.concealed)
         return self._last_features[1]
+
+    def private(self, reader: ColumnReader) -> Rows:
+        """Return what `Context.private` holds for one part."""
+        columns = {
+            key: reader.values(key, "text") if key in self.task.columns else reader.accounts(key)
+            for key in self.manifest.private_inputs
+        }
+        return pd.DataFrame(columns, reader.frame.index)
+
+    def _checks(self, reader: ColumnReader, keep: list[str]) -> Iterator[Check]:
+        """Reading each column also finds the rows with a bad cell, and the reader keeps both."""
+        table = reader.raw_table
+        task = self.task
+        for key in dict.fromkeys(self._needed_columns()):
+            yield partial(table.require, [key], "The model was fitted with it.")
+        for key in keep:
+            yield partial(table.require, [key], "Check --keep.")
+        for key, column in task.columns.items():
+            if not column.derive and key in table.frame:
+                yield partial(reader.values, key, column.format)
+        if task.time in table.frame and task.time in self.manifest.clocks:
+            yield partial(reader.seconds, task.time)
 
     def _reader(self, raw_table: RawTable, habits: dict[str, Any]) -> ColumnReader:
         return ColumnReader(
@@ -74,4 +97,4 @@ class NewRows:
         needed = [name for key, column in task.columns.items() for name in column.inputs(key)]
         if self.saved.past is not None:
             needed += filter(None, [task.time, task.amount, *task.entities])
-        return needed + task.scores
+        return needed + task.scores + self.manifest.private_inputs

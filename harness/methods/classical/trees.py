@@ -15,6 +15,7 @@ from pydantic import Field
 from harness.data.table import Labels, Matrix, Positions, Rows
 from harness.data.task import Task
 from harness.files import Strict
+from harness.methods.features.learned import rises_with_fraud
 from harness.methods.features.screening import uninformative_features
 from harness.methods.step import Context, Learner, Scores, installed_version
 from harness.process import cores
@@ -114,6 +115,7 @@ class Trees(Learner):
     family = "trees"
     isolated = True
     kept = ("model",)
+    takes_constraints: ClassVar[bool] = True  # If so, it can be made monotonic in a feature.
     module: ClassVar[str]  # The library's import name.
     distribution: ClassVar[str]  # The package whose version is part of the identity.
 
@@ -131,6 +133,9 @@ class Trees(Learner):
             validation = context.validation
             defaults = self.scaled_defaults(len(rows), stops_early=validation is not None)
             matrix = _with_constants(matrix, uninformative_features(rows, labels, context.task))
+            is_risk = [int(rises_with_fraud(name)) for name in rows.columns.get_level_values(-1)]
+            if self.takes_constraints and any(is_risk):
+                defaults["monotone_constraints"] = tuple(is_risk)
         parameters = {
             **defaults,
             **self.settings.model_dump(exclude={"defaults"}, exclude_none=True),
@@ -163,6 +168,7 @@ class RandomForest(Trees):
     Settings = ForestSettings
     module = "sklearn.ensemble"
     distribution = "scikit-learn"
+    takes_constraints = False  # scikit-learn refuses them together with missing values.
 
     def scaled_defaults(self, row_count: int, *, stops_early: bool) -> dict[str, Any]:
         return {"n_estimators": 200 if row_count <= _FEW_ROWS else 100}

@@ -15,12 +15,15 @@ from harness.store.state import State
 
 FEW_CATEGORIES = 16  # Up to this many are one-hot encoded, and need none of these features.
 SUFFIXES = _RATE, _SCORE, _NUMBER = "_relative_fraud_rate", "_text_score", "_as_number"
+# Target encoding is left out unless so many rows, or such a share, have a category that recurs.
+_MIN_KNOWN_ROWS = 50
+_MIN_KNOWN_SHARE = 0.05
 _SHORT_CODE = r"\d{1,8}"
 
 
 @dataclass
 class LearnedFeatures:
-    """A feature that is the same in every training row is left out."""
+    """Fit it once, and then call it on new rows."""
 
     encodings: dict[str, TargetEncoding] = field(default_factory=dict)
     scorers: dict[str, TextScorer] = field(default_factory=dict)
@@ -38,7 +41,7 @@ class LearnedFeatures:
         ]
         self.ordered_codes = [key for key in many_valued if _is_ordered(key, context)]
         features = self._code_numbers(rows)
-        entities = [key for key in context.private if categories and key not in rows]
+        entities = [str(key) for key in context.private if categories and key not in rows]
         text_keys = [key for key in context.task.text_columns if texts and key in rows]
         if context.units is None or not len(rows) or not (many_valued or entities or text_keys):
             return pd.DataFrame(features, rows.index)
@@ -49,7 +52,7 @@ class LearnedFeatures:
         for key in many_valued + entities:
             values = _column(key, rows, context)
             encoding, out_of_fold = fit_target_encoding(values, labels, splits)
-            if _varies(out_of_fold):
+            if (out_of_fold != 1).sum() > min(_MIN_KNOWN_ROWS, _MIN_KNOWN_SHARE * len(rows)):
                 self.encodings[key] = encoding
                 features[key + _RATE] = out_of_fold
         for key in text_keys:
@@ -83,7 +86,7 @@ class LearnedFeatures:
             return {}
         unlabelled = _column(key, context.unlabelled, context)
         scorer, out_of_fold = fit_text_scorer(values, labels, splits, unlabelled)
-        if not _varies(out_of_fold):
+        if not np.fmin.reduce(out_of_fold) < np.fmax.reduce(out_of_fold):
             return {}
         self.scorers[key] = scorer
         return {key + _SCORE: out_of_fold}
@@ -113,5 +116,6 @@ def _column(key: str, rows: Rows, context: Context) -> pd.Series:
     return values.reindex(rows.index, fill_value=0 if values.dtype == np.uint64 else None)
 
 
-def _varies(values: Floats) -> bool:
-    return bool(np.fmin.reduce(values) < np.fmax.reduce(values))
+def rises_with_fraud(name: str) -> bool:
+    """Whether the feature of this name is itself an estimate of the risk."""
+    return name.endswith((_RATE, _SCORE))

@@ -17,6 +17,7 @@ _STANDS_ALONE = (
     r"([^\pL\pN\pM\s]|[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}])"
 )
 _NGRAM_LENGTHS = (3, 5)
+_NGRAM_WEIGHT = 0.5  # A word's n-grams would otherwise drown out the word itself.
 _MAX_WORD_CHARACTERS = 30
 _MIN_TEXTS = 2  # A term in fewer texts than this cannot generalise.
 _MAX_TERMS = 300_000
@@ -144,5 +145,8 @@ class Vectorizer(NamedTuple):
         words, word_mapping = self.words.weigh(counts.words, self.words.idf.max(initial=1))
         pairs, pair_mapping = self.pairs.weigh(counts.pairs)
         ngrams, ngram_mapping = self.ngrams.weigh(counts.ngrams)
-        blocks = [[word_mapping, ngrams @ ngram_mapping, None], [None, None, pair_mapping]]
+        blocks = [
+            [word_mapping, _NGRAM_WEIGHT * ngrams @ ngram_mapping, None],
+            [None, None, pair_mapping],
+        ]
         return TextMatrix(hstack([words, pairs], "csr"), block_array(blocks, format="csr"))

@@ -21,6 +21,7 @@ from harness.store.state import State
 
 FIRST_DAY = pd.Timestamp(2020, 1, 1)  # A time is encoded as the number of days since this date.
 _MAX_ONE_HOT_COLUMNS = 256
+_MAX_NAME = 80  # Characters
 _MAX_MAGNITUDE = 1e30  # Clipping values to this leaves room for sums in float32.
 
 _FOLLOWS_PRESET = "By default, this is on only with preset=paper."
@@ -94,8 +95,10 @@ class ColumnEncoder:
             counts = training[key].value_counts(sort=False)
             counts = counts.sort_values(ascending=False, kind="stable")
             # Among many categories, one that occurs once counts as unseen, as all free text does.
-            min_count = 2 if (counts > 0).sum() > FEW_CATEGORIES else 1
-            categories[key] = counts.index[counts >= min_count].tolist()
+            has_many = (counts > 0).sum() > FEW_CATEGORIES
+            known = counts.index[counts >= (2 if has_many else 1)].tolist()
+            # A text that was sent twice must not become the name of a feature.
+            categories[key] = [name for name in known if not has_many or len(name) <= _MAX_NAME]
         encoder = cls(categories, settings.is_enabled("one_hot"))
         if settings.is_enabled("impute"):
             means = encoder(training).astype(np.float64).mean().fillna(0)

@@ -1,6 +1,6 @@
 """Target encoding: each category's fraud rate in training, relative to the overall rate."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -57,7 +57,7 @@ def _hashes(values: pd.Series) -> Hashes:
     return np.asarray(np.append(hashes, np.uint64(0))[values.cat.codes])
 
 
-def _shrunk_relative_rates(counts: NDArray[np.intp], frauds: Floats) -> Floats:
+def _shrunk_relative_rates(counts: NDArray[np.intp], frauds: NDArray[Any]) -> Floats:
     """Empirical Bayes: the less the categories really differ, the more their rates are shrunk."""
     if not 0 < frauds.sum() < counts.sum():
         return np.ones(len(counts))

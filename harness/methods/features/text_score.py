@@ -84,7 +84,7 @@ def _training_sample(values: pd.Series, labels: Labels) -> NDArray[np.intp]:
 
 def _distinct_texts(values: pd.Series) -> tuple[NDArray[np.intp], pd.Series]:
     used = values.astype("category").cat.remove_unused_categories().cat
-    return used.codes.to_numpy(np.intp), pd.Series(used.categories, dtype="str")
+    return np.asarray(used.codes, np.intp), pd.Series(used.categories, dtype="str")
 
 
 def _to_rows(scores: NDArray[Any], codes: NDArray[np.intp]) -> Floats:
