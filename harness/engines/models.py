@@ -1,12 +1,14 @@
 """Resolves a model name to an exact revision, and loads its config, tokenizer and weights."""
 
 import hashlib
+import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import cache
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +56,31 @@ def resolve_model(name: str) -> Model:
             config = hf_hub_download(repository, "config.json", revision=revision or None)
     commit = Path(config).parent.name
     return Model(repository, commit, f"{repository}@{commit}")
+
+
+def read_model_json(model: Model, name: str) -> Any:
+    """Parse one of a model's JSON files, or return None if the model has no such file."""
+    with _explain_load_errors(model.location):
+        path = _hub_file(model, name) if model.revision else Path(model.location, name)
+        return json.loads(path.read_bytes()) if path and path.is_file() else None
+
+
+@cache
+def _hub_file(model: Model, name: str) -> Path | None:
+    """The local cache also remembers which files are absent, so only a first call needs the Hub."""
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub.errors import EntryNotFoundError
+
+    if cached := try_to_load_from_cache(model.location, name, revision=model.revision):
+        return Path(cached) if isinstance(cached, str) else None
+    try:
+        return Path(hf_hub_download(model.location, name, revision=model.revision))
+    except EntryNotFoundError as error:
+        # A mirror's plain 404 arrives as the cause. Without any answer, the file may still exist.
+        responses = [getattr(each, "response", None) for each in (error, error.__cause__)]
+        if any(each is not None and each.status_code == HTTPStatus.NOT_FOUND for each in responses):
+            return None
+        raise
 
 
 @cache
@@ -114,15 +141,21 @@ def load_encoder(model: Model, device: str) -> Any:
 
 
 @cache
-def encoder_length(model: Model) -> int:
-    """Return the maximum input length of a BERT-like model, in tokens."""
+def encoder_length(model: Model, option: str) -> int:
+    """Return the maximum input length, in tokens, of the BERT-like model that `option` names."""
     config = _load("AutoConfig", model)
     from transformers import MODEL_FOR_MASKED_LM_MAPPING
 
     if type(config) not in MODEL_FOR_MASKED_LM_MAPPING or config.is_encoder_decoder:
-        raise InputError(f"{model.location} is not a BERT-like model. Choose another --encoder.")
+        raise InputError(f"{model.location} is not a BERT-like model. Choose another {option}.")
     limit = load_tokenizer(model).model_max_length
     return int(min(limit, getattr(config, "max_position_embeddings", limit)))
+
+
+@cache
+def encoder_width(model: Model) -> int:
+    """Return the number of dimensions of a BERT-like model's hidden states."""
+    return int(_load("AutoConfig", model).hidden_size)
 
 
 def _load_whole(loader: str, model: Model, **options: Any) -> Any:

@@ -71,14 +71,10 @@ class Encoder(FineTunedModel):
     def _set_up_prompts(self, keys: list[str], training: Any, context: Context) -> None:
         super()._set_up_prompts(keys, training, context)
         with context.cache.cost.start_up():
-            self._context_length = encoder_length(self.engine.model)
+            self._context_length = encoder_length(self.engine.model, "--encoder")
             self._tokenizer = load_tokenizer(self.engine.model)
         if self.settings.overflow == "cut":
             self.notes.append(f"a row's text is truncated after {self._context_length:,} tokens")
-
-    def texts(self, rows: Rows) -> list[str]:
-        """Return each row's text, without the template's intro, which is the same for every row."""
-        return [before_answer.strip() for before_answer, _ in self._format.examples(rows)]
 
     def token_ids(self, rows: Rows) -> list[Ids]:
         """Tokenize each row's text, or raise a TooLongError that names the longest row."""
@@ -158,6 +154,8 @@ class Encoder(FineTunedModel):
         settings = self.settings
         layers = None if settings.tuned_layers == "all" else settings.tuned_layers
         body = load_encoder(self.engine.model, self.engine.where)
+        if body.device.type == "cpu":  # The fused kernel's backward pass is slow on short rows.
+            body.set_attn_implementation("eager")
         return PooledEncoder(body, settings.pooling, layers, settings.dropout)
 
     def _make_training_set(self, network: Any, context: Context) -> "TrainingSet":

@@ -1,14 +1,12 @@
 """The base class of the text models that are fine-tuned."""
 
 from abc import abstractmethod
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from pydantic import BaseModel
 
 from harness.data.table import Labels, Rows
-from harness.engines.memory import explain_out_of_memory, free_memory
 from harness.errors import CellError
 from harness.methods.step import Context
 from harness.methods.text.model import TextModel
@@ -16,8 +14,6 @@ from harness.store.state import Blob, State
 
 if TYPE_CHECKING:
     from harness.methods.text.training import TrainingSet, Weights
-
-Result = TypeVar("Result")
 
 
 class FineTuningRecord(BaseModel):
@@ -34,6 +30,7 @@ class FineTunedModel(TextModel):
     """A text model whose fine-tuned weights are cached. An interrupted fine-tuning resumes."""
 
     fine_tunes = True
+    out_of_memory_advice = "Use a smaller model, a lower batch_size or --engine device=cpu."
     _scorer: Any
 
     def prepare(self, rows: Rows, labels: Labels, context: Context) -> None:
@@ -89,16 +86,6 @@ class FineTunedModel(TextModel):
                     weights = slot.parsed(parse_weights)
                 self._scorer = self._run_on_device(lambda: self._load_scorer(weights), context)
         return self._scorer
-
-    def _run_on_device(self, work: Callable[[], Result], context: Context) -> Result:
-        """Run work that loads the model, on a device that an engine may be using too."""
-        advice = "Use a smaller model, a lower batch_size or --engine device=cpu."
-        try:
-            with explain_out_of_memory(f"for {self.settings.model}", advice):
-                return context.engines.beside(work)
-        finally:
-            if self.engine.where != "cpu":  # The optimizer and the activations took gigabytes.
-                free_memory()
 
     def _tune(self, context: Context) -> FineTuningRecord:
         return self._run_on_device(lambda: self._tune_and_store(context), context)

@@ -11,7 +11,8 @@ from harness.engines.base import Prompt
 from harness.engines.models import load_weights
 from harness.methods.step import Context
 from harness.methods.text.causal import CausalModel, CausalSettings
-from harness.methods.text.fine_tuned import FineTunedModel, Result
+from harness.methods.text.fine_tuned import FineTunedModel
+from harness.methods.text.model import Result
 from harness.methods.text.schedule import (
     BATCH_SIZE_DESCRIPTION,
     FEWEST_STEPS_DESCRIPTION,

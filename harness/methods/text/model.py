@@ -4,7 +4,7 @@ import hashlib
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, TypeVar
 from uuid import uuid4
 
 import numpy as np
@@ -15,6 +15,7 @@ from harness.config.choices import Dtype
 from harness.data.table import Labels, Rows
 from harness.data.task import Task
 from harness.engines.backends import CLUSTER_DEVICE, CLUSTER_DTYPE, EngineSpec, choose_engine
+from harness.engines.memory import explain_out_of_memory, free_memory
 from harness.errors import TooLongError
 from harness.files import Strict
 from harness.methods.step import Context, LabelledRows, Learner, Scores
@@ -24,6 +25,8 @@ from harness.prompts.selection import informative_columns
 from harness.prompts.template import Template
 from harness.store.cache import Outputs
 from harness.store.state import State
+
+Result = TypeVar("Result")
 
 _ROWS_AT_ONCE = 4096  # This bounds the memory that text and token ids take.
 _GPU_ROW_FACTOR = 25  # Default row limits are this many times as large on a GPU as on a CPU.
@@ -82,6 +85,7 @@ class TextModel(Learner):
     relative_token_cost: ClassVar[float] = (
         1  # A rough cost per token, only for estimating the time left.
     )
+    out_of_memory_advice: ClassVar[str] = "Use a smaller model or --engine device=cpu."
     # After `prepare`: the fine-tuning work that remains, in forward passes over one row. A backward
     # pass counts as two.
     fine_tuning_passes = 0
@@ -115,6 +119,10 @@ class TextModel(Learner):
         if task.personal:
             identity["personal"] = sorted(task.personal)
         return identity
+
+    def uses_template(self, task: Task) -> bool:
+        """Whether it serializes this task's rows through its template."""
+        return True
 
     def row_limit_for_device(self, cpu_limit: int) -> int:
         """Scale a row limit that suits a CPU to the device that the model runs on."""
@@ -171,6 +179,10 @@ class TextModel(Learner):
         output_names = [*range(self.members), "embedding"]
         return [self.key, *([self.key, name] for name in output_names)]
 
+    def texts(self, rows: Rows) -> list[str]:
+        """Return each row's text, without the template's intro, which is the same for every row."""
+        return [before_answer.strip() for before_answer, _ in self._format.examples(rows)]
+
     def check_template(self, rows: Rows) -> None:
         """Raise now what the template would raise on a missing value or a zero in these rows."""
         self._format.check(rows)
@@ -213,6 +225,15 @@ class TextModel(Learner):
     def _overflow_hint(self) -> str:
         """The option, followed by a comma, that makes this learner accept text that is too long."""
         return ""
+
+    def _run_on_device(self, work: Callable[[], Result], context: Context) -> Result:
+        """Run work that loads the model, on a device that an engine may be using too."""
+        try:
+            with explain_out_of_memory(f"for {self.settings.model}", self.out_of_memory_advice):
+                return context.engines.beside(work)
+        finally:
+            if self.engine.where != "cpu":  # The optimizer and the activations took gigabytes.
+                free_memory()
 
     def _cached_outputs(
         self,

@@ -58,8 +58,6 @@ class PooledEncoder(nn.Module):
             body.requires_grad_(False)
             layer_stacks[0][-tuned_layers:].requires_grad_(True)
         self.to(body.device)
-        if body.device.type == "cpu":  # The fused kernel's backward pass is slow on short rows.
-            body.set_attn_implementation("eager")
 
     def forward(self, rows: Sequence[Ids]) -> Encoded:
         lengths = np.array([len(row) for row in rows])
