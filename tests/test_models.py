@@ -100,7 +100,7 @@ def test_models_of_every_format_open(card, capsys):
 def test_every_step_without_large_weights_has_a_stored_model():
     cards = [json.loads(card.read_text()) for card in STORED.glob("*/model.json")]
     lacking = {*LEARNERS, *VIEWS} - {step["name"] for card in cards for step in card["steps"]}
-    assert all(name.startswith(("encoder", "llm-")) for name in lacking)
+    assert all(name.startswith(("encoder", "llm-", "text-")) for name in lacking)
 
 
 def test_a_prompt_model_keeps_its_shots_masked_and_no_other_rows(rows, tiny):

@@ -20,3 +20,4 @@ BanditPolicy = Literal["ucb1", "thompson", "discounted-ucb", "sliding-ucb"]
 
 DEFAULT_LLM = "HuggingFaceTB/SmolLM2-360M-Instruct"
 DEFAULT_ENCODER = "distilbert/distilbert-base-uncased"
+DEFAULT_SENTENCE_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"

@@ -135,7 +135,8 @@ class LanguageModelOptions(BackendOptions):
         [],
         "A Jinja template that turns a row into text. `harness template list` shows the built-in"
         " ones.",
-        default_text="list, text and markdown for llm; list for llm-lora; narrative for encoder",
+        default_text="list, text and markdown for llm; list for llm-lora; narrative for encoder"
+        " and text-embedding",
         flags=["-t", "--template"],
         metavar="NAME|FILE",
         example=["json", "mine.jinja"],

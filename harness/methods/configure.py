@@ -8,6 +8,7 @@ from typing import Any
 from harness.config.experiment import Experiment
 from harness.config.types import as_list
 from harness.data.split import Count
+from harness.data.task import Task
 from harness.engines.backends import check_options_are_used
 from harness.errors import InputError, suggest
 from harness.files import validate
@@ -44,6 +45,22 @@ def on_raw_features(method: Method) -> Method:
     return Method(method.learner.name, method.learner, (StepSpec("raw", view, view.Settings()),))
 
 
+def without_unused_templates(method: Method, task: Task) -> Method:
+    """A view that embeds the task's text columns has no template for the results to name."""
+
+    def trimmed(spec: StepSpec) -> StepSpec:
+        is_unused = spec.source_class and not spec.build().model.uses_template(task)
+        return replace(spec, template=None) if is_unused else spec
+
+    return replace(method, views=tuple(map(trimmed, method.views)))
+
+
+def shares_features_between_folds(method: Method) -> bool:
+    """Whether its language models are all views that compute nothing again for another fold."""
+    classes = [spec.step_class for spec in method.specs if spec.engine]
+    return all(issubclass(step, TextView) and step.spans_folds for step in classes)
+
+
 def with_built_in_methods_only(experiment: Experiment) -> Experiment:
     """Leave out the methods that need a user's code, and their settings."""
     methods = [name for name in experiment.method if StoredMethod(name).is_built_in]
@@ -61,10 +78,10 @@ def score_columns(methods: Iterable[str]) -> list[str]:
 def options_without_effect(methods: Iterable[str]) -> Iterator[tuple[str, str]]:
     """Yield each language model option that none of these methods takes, with the reason."""
     steps = {name for method in methods for name in MethodName.parse(method).settings_owners}
-    text_models = [name for name, learner in LEARNERS.items() if learner.reads_text]
-    users = {"template": text_models, "engine": text_models}
-    for option in sorted({option for name in text_models for option in LEARNERS[name].shortcuts}):
-        users[option] = [name for name in text_models if option in LEARNERS[name].shortcuts]
+    text_models = _text_models()
+    users = {"template": list(text_models), "engine": list(text_models)}
+    for option in sorted({option for model in text_models.values() for option in model.shortcuts}):
+        users[option] = [name for name, model in text_models.items() if option in model.shortcuts]
     for option, names in users.items():
         if steps.isdisjoint(names):
             yield option, f"no method that takes it is named ({', '.join(names)})"
@@ -104,6 +121,15 @@ def make_spec(
             shown = {key: spec.shown[key] for key in spec.shown if key not in step_class.fixed}
             return replace(spec, source_class=owner, shown=_prefixed(step_class.source, shown))
     return replace(spec, shown=_prefixed(name, spec.shown)) if name in VIEWS else spec
+
+
+def _text_models() -> dict[str, type[Step]]:
+    """The language models, by the names that `--set` uses."""
+    models: dict[str, type[Step]] = {
+        name: learner for name, learner in LEARNERS.items() if learner.reads_text
+    }
+    views = [view for view in VIEWS.values() if issubclass(view, TextView)]
+    return models | {view.source: settings_owner(view) for view in views}
 
 
 def _check_settings_have_owners(experiment: Experiment, names: list[MethodName]) -> None:

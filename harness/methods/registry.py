@@ -50,6 +50,7 @@ VIEWS: dict[str, type[View]] = {
     "llm-embedding": embeddings.LlmEmbedding,
     "encoder-logits": logits.EncoderLogits,
     "encoder-embedding": embeddings.EncoderEmbedding,
+    "text-embedding": embeddings.TextEmbedding,
     "neighbours": neighbours.NeighbourAggregates,
     "rough-set": selection.RoughSet,
     "chi2": selection.ChiSquared,
@@ -145,7 +146,9 @@ def user_code(step_class: type[Step]) -> UserCode | None:
 
 def settings_owner(step_class: type[Step]) -> type[Step]:
     """A view of a language model takes that model's settings."""
-    return LEARNERS[step_class.source] if issubclass(step_class, TextView) else step_class
+    if issubclass(step_class, TextView):
+        return step_class.model_class or LEARNERS[step_class.source]
+    return step_class
 
 
 class MethodName(NamedTuple):

@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 from harness.config.commands import SingleFitOptions
 from harness.config.experiment import Experiment
 from harness.data.split import Count
+from harness.data.task import Task
 from harness.errors import InputError
-from harness.methods.configure import configure, on_raw_features
+from harness.methods.configure import configure, on_raw_features, without_unused_templates
 from harness.methods.method import Method
 
 
@@ -72,6 +73,13 @@ def only_cell(experiment: Experiment, method: str) -> Cell:
         )
     seed = experiment.seed if isinstance(experiment, SingleFitOptions) else 0
     return replace(cells[0], seed=seed, has_default_shots=False)
+
+
+def for_task(cells: list[Cell], task: Task) -> list[Cell]:
+    """Merge the cells that differ only in a template which this task's table does not need."""
+    methods = {cell.method for cell in cells}
+    trimmed = {method: without_unused_templates(method, task) for method in methods}
+    return _distinct([replace(cell, method=trimmed[cell.method]) for cell in cells])
 
 
 def with_raw_baselines(cells: list[Cell], training_rows: int) -> list[Cell]:

@@ -10,12 +10,14 @@ import pandas as pd
 from harness.config.experiment import Experiment
 from harness.data.table import RowIds
 from harness.errors import CellError, TooLongError
+from harness.methods.configure import shares_features_between_folds
 from harness.running.dataset import Dataset
 from harness.running.executors.ray_cluster import RayExecutor
-from harness.running.grid import Cell, expand, with_raw_baselines
-from harness.running.job import make_job
+from harness.running.grid import Cell, expand, for_task, with_raw_baselines
+from harness.running.job import Job, make_job
 from harness.running.keys import cell_record
 from harness.running.sampling import CellRows
+from harness.running.unused import refuse_unused_template
 from harness.store.records import NAMES, CellRecord, Problem
 
 _ROWS_FOR_ESTIMATE = 16
@@ -70,10 +72,10 @@ class Plan:
         grid = cells or expand(experiment)  # This finds most mistakes before any data is read.
         self.dataset = Dataset(experiment)
         self.store = self.dataset.store
-        folds = self.dataset.folds
-        self.cells = cells or with_raw_baselines(grid, max(len(f.split.train) for f in folds))
+        self.cells = cells or self._adapt_to_table(grid)
         self.records = [cell_record(self.dataset, cell) for cell in self.cells]
         self.planned: dict[str, PlannedCell] = {}
+        self._counted_rows: dict[object, set[int]] = {}  # By the model that embeds them.
         for cell, record in zip(self.cells, self.records, strict=True):
             for fold, key in enumerate(record.keys):
                 planned = self.planned.setdefault(key, PlannedCell(key, cell.in_fold(fold), []))
@@ -121,6 +123,11 @@ class Plan:
             return rows[~np.isin(rows, self.store.finished_rows(planned.key, fit).index)]
         return rows
 
+    def _adapt_to_table(self, grid: list[Cell]) -> list[Cell]:
+        cells = for_task(grid, self.dataset.task)
+        refuse_unused_template(self.experiment, [cell.method for cell in cells])
+        return with_raw_baselines(cells, max(len(fold.split.train) for fold in self.dataset.folds))
+
     def _is_optional(self, cell: Cell) -> bool:
         """A wide table's prompts need not fit at the larger of the default shot counts."""
         return cell.has_default_shots and cell.shots in self.experiment.shots[1:]
@@ -152,12 +159,23 @@ class Plan:
 
             scale = rows_to_read / len(sample)
             computed = size.prefixes + round(size.unshared * scale)
+            if shares_features_between_folds(planned.cell.method):
+                computed = round(computed * self._count_new_rows(job, missing) / rows_to_read)
             slowdown = 1 + size.longest / _PREFIX_THAT_DOUBLES_COST
             planned.prompt_tokens += round(size.total * scale)
             planned.computed_tokens += computed
             planned.longest_prompt = max(planned.longest_prompt, size.longest)
             planned.effort += computed * model.relative_token_cost * slowdown
             model.check_length(size.longest)
+
+    def _count_new_rows(self, job: Job, test: RowIds) -> int:
+        """The number of the job's rows that no earlier cell will have embedded."""
+        method = job.pipeline.method
+        counted = self._counted_rows.setdefault((method.first_engine, method.template), set())
+        labelled = filter(None, [job.data.train, job.context.validation])
+        new_rows = set(test).union(*(part.rows.index for part in labelled)) - counted
+        counted |= new_rows
+        return len(new_rows)
 
 
 @contextmanager

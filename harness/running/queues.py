@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from harness.data.table import RowIds
+from harness.methods.configure import shares_features_between_folds
 from harness.running.plan import Plan, PlannedCell
 
 ROWS_PER_SHARD = 2048
@@ -40,7 +41,8 @@ def make_queues(plan: Plan, cells: list[PlannedCell], *, split_large: bool) -> l
         group: object = planned.key
         if engine in viewed:
             draw = None if engine in unsupervised else (cell.shots, cell.seed)
-            group = engine, cell.method.template, cell.fold, draw
+            fold = None if shares_features_between_folds(cell.method) else cell.fold
+            group = engine, cell.method.template, fold, draw
         queues.setdefault(group, deque()).append(Assignment(planned))
     return list(queues.values())
 

@@ -8,6 +8,7 @@ from harness.config.option import flag
 from harness.data.formats import detect_file_format
 from harness.errors import InputError
 from harness.methods.configure import may_use_all_labels, options_without_effect
+from harness.methods.method import Method
 from harness.running.tasks import resolve_task
 
 
@@ -30,6 +31,17 @@ def refuse_unused(experiment: Experiment, methods: list[str] | None = None) -> N
     if not may_use_all_labels(experiment):
         refuse([("train_rows", "it limits the training rows of -k all")], given)
     refuse(_without_effect_on_table(experiment), given)
+
+
+def refuse_unused_template(experiment: Experiment, methods: list[Method]) -> None:
+    """Whether a table has text columns, which need no template, is known only once it is read."""
+    reads_text = any(method.reads_text for method in methods)
+    if reads_text and not any(method.template for method in methods):
+        reason = (
+            "text-embedding embeds this table's text columns, and serializes rows only with"
+            " --set text-embedding.input=row"
+        )
+        refuse([("template", reason)], _given(experiment))
 
 
 def _given(experiment: Experiment) -> set[str]:

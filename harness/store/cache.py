@@ -100,6 +100,12 @@ class Cache:
         narrower._scope = key_of(self._scope, scope)
         return narrower
 
+    def unscoped(self) -> "Cache":
+        """Return a wider cache, for outputs that depend on neither the data nor its split."""
+        wider = copy(self)
+        wider._scope = ""
+        return wider
+
     def files(self, keys: list[Any], already_sent: Container[str]) -> dict[str, bytes]:
         """Read the weights and outputs under these keys that a worker does not have yet."""
         folder_names = [key_of(self._scope, key) for key in keys]

@@ -8,6 +8,7 @@ import numpy as np
 from harness.data.table import Labels, Rows
 from harness.errors import CellError, InputError
 from harness.methods.step import Context, LabelledRows
+from harness.methods.text.sentence_encoder import SentenceEncoder
 from harness.methods.text.view import TextView, collect_batches
 
 
@@ -77,3 +78,28 @@ class EncoderEmbedding(Embedding):
     def fit(self, rows: Rows, labels: Labels, context: Context) -> Rows:
         self.notes.append("half of the training rows are used to fine-tune the encoder")
         return super().fit(rows, labels, context)
+
+
+class TextEmbedding(Embedding):
+    """A frozen sentence encoder's embedding of each text column, or else of the serialized row.
+
+    A vector depends only on its text, so all folds and tables in a run's folder share it.
+    """
+
+    source = "text-embedding"
+    model_class = SentenceEncoder
+    uses_labels = False
+    spans_folds = True
+    model: SentenceEncoder
+
+    def model_training_rows(
+        self, training: LabelledRows, context: Context
+    ) -> tuple[LabelledRows, Context]:
+        return training.take(np.arange(0)), _with_shared_cache(context.with_validation(None))
+
+    def apply(self, rows: Rows, context: Context) -> Rows:
+        return self.model.features(rows, _with_shared_cache(context))
+
+
+def _with_shared_cache(context: Context) -> Context:
+    return replace(context, cache=context.cache.unscoped())

@@ -20,8 +20,11 @@ class TextView(View):
 
     slow = True
     reads_text = True
-    source: ClassVar[str]  # The name of the learner whose settings and model it takes.
-    fixed: ClassVar[dict[str, Any]] = {}  # The values that override that learner's settings.
+    source: ClassVar[str]  # The name under which `--set` changes its model's settings.
+    # The class of its model. With None, that is the learner that `source` names.
+    model_class: ClassVar[type[TextModel] | None] = None
+    spans_folds: ClassVar[bool] = False  # If so, all folds share its cached features.
+    fixed: ClassVar[dict[str, Any]] = {}  # The values that override its model's settings.
 
     def __init__(self, new_model: Callable[[], TextModel]) -> None:
         super().__init__()
@@ -35,6 +38,9 @@ class TextView(View):
 
     def identity(self, task: Task) -> Any:
         return [self.model.version, self.model.identity(task)]
+
+    def check(self, task: Task) -> None:
+        self.model.check(task)
 
     def save(self, context: Context) -> State:
         return self.model.save(context)
