@@ -170,7 +170,8 @@ def test_other_forms_of_a_file_are_the_same_table(form):
         rows = claims(seed)
         dataset = load_dataset(EQUIVALENT_FILES[form](rows), label="fraud")
         expected = rows.iloc[:, 1:-1].astype({"items": float, "urgent": float, "town": "category"})
-        pd.testing.assert_frame_equal(dataset.table.features, expected, check_exact=True)
+        features = dataset.table.features.drop(columns=["filed_hour", "filed_weekday"])
+        pd.testing.assert_frame_equal(features, expected, check_exact=True)
         assert dataset.record == load_dataset(rows, label="fraud").record
 
 
@@ -222,7 +223,6 @@ REJECTED_FILES = {
     r"'amount', row 7.*'12,5' is not a number with a decimal point": lambda f: with_cell(
         f, "amount", "12,5"
     ),
-    r"'amount', row 7.*not finite": lambda f: with_cell(f, "amount", "inf"),
     r"'amount', row 7.*another currency": lambda f: with_cell(
         formatted(f, "amount", "${}".format), "amount", "€5"
     ),

@@ -105,7 +105,11 @@ def looks_personal(**columns):
     frame = pd.DataFrame({key: np.resize(values, 200) for key, values in columns.items()})
     table = load_table(Task(name="rows", label="fraud"), frame.assign(fraud=np.arange(200) % 2))
     assert set(columns) <= set(table.features)
-    return personal_columns(table.features, table.task)
+    kinds = personal_columns(table.features, table.task)
+    assert all(
+        key in kinds for key in table.features if set(table.task.generated_from(key)) & set(kinds)
+    )
+    return {key: kind for key, kind in kinds.items() if key in columns}
 
 
 WORDS = ["Zyx Alpha", "Zyx Beta", "Zyx Gamma"]

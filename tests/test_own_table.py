@@ -40,7 +40,8 @@ def test_the_run_lists_the_inferred_role_of_each_column(payments):
         "Numeric features: paid.amount, number_of_items.",
         "Text features: memo.",
         "Transaction amount column: paid.amount.",
-        "Entity IDs (not used as features; add --time for features from their history):"
+        "Derived features: at_hour, at_weekday.",
+        "Entity IDs (used through their fraud rate; add --time for features from their history):"
         " user_id, wallet.",
         "Left out as row numbers or unique identifiers: Unnamed: 0, receipt.",
     ]
@@ -63,8 +64,12 @@ def test_history_features_equal_a_brute_force_computation(seed, payments, monkey
         past = rows[(rows["wallet"] == row["wallet"]) & (rows["at"] < row["at"])]
         hours = (row["at"] - past["at"].max()) / pd.Timedelta(hours=1) if len(past) else np.nan
         count = np.nan if pd.isna(row["wallet"]) else len(past)
-        expected.append([count, hours, past["paid.amount"].mean()])
-    np.testing.assert_allclose(actual, expected, atol=1e-6)
+        windows = [past[past["at"] >= row["at"] - pd.Timedelta(hours=h)] for h in (1, 24)]
+        counts = [len(window) + 0 * count for window in windows]
+        sums = [window["paid.amount"].sum() + 0 * count for window in windows]
+        mean = past["paid.amount"].mean()
+        expected.append([count, hours, *counts, *sums, mean, row["paid.amount"] / mean])
+    np.testing.assert_allclose(actual, expected, rtol=1e-6, atol=1e-6)
     assert (
         "wallet_earlier_count"
         not in load_dataset(rows, label="fraud", time="at", history=False).table.features

@@ -40,7 +40,7 @@ def read_durations(cells: Cells, key: str) -> pd.Series:
     """Read a column as seconds."""
     values = cells.frame[key]
     if types.is_timedelta64_dtype(values):
-        return values / pd.Timedelta(seconds=1)
+        return pd.Series(values.dt.total_seconds())
     if types.is_numeric_dtype(values):
         return read_numbers(cells, key)
     return _parse_with(cells, key, parse_durations, "a duration. Write it as 36:05:00")

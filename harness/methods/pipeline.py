@@ -81,8 +81,8 @@ class Pipeline:
         self.context = context = self._with_cache_scope(context)
         self.preprocessor = self._new_preprocessor()
         train = self.preprocessor.fit_transform(data.train, context)
-        if any(view.saw_labels() for view in self.preprocessor.views):
-            # Features that were learned from the held-out labels would flatter the held-out scores.
+        if any(view.uses_labels for view in self.preprocessor.views):
+            # Features that were selected on the held-out labels would flatter the held-out scores.
             folds = [self._fit_fold(fold) for fold in _split(data.train, data.inner_folds)]
         else:
             folds = _split(train, data.inner_folds)

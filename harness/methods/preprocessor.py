@@ -29,7 +29,7 @@ class Preprocessor:
             view_training, view_context = (
                 self.masked(training, context) if view.reads_text else (training, context)
             )
-            parts.append(view.fit(*view_training, view_context))
+            parts.append(view.fit(*view_training, _context_for(view, view_context)))
         for part in parts:
             if not part.index.equals(training.rows.index):
                 training = training.take(np.flatnonzero(training.rows.index.isin(part.index)))
@@ -40,7 +40,9 @@ class Preprocessor:
         if not self.views:
             return self.mask.apply(rows)
         parts = [
-            view.apply(self.mask.apply(rows) if view.reads_text else rows, context)
+            view.apply(
+                self.mask.apply(rows) if view.reads_text else rows, _context_for(view, context)
+            )
             for view in self.views
         ]
         return _side_by_side(parts)
@@ -59,6 +61,10 @@ class Preprocessor:
 
     def _masked_part(self, part: LabelledRows) -> LabelledRows:
         return LabelledRows(self.mask.apply(part.rows), part.labels)
+
+
+def _context_for(view: View, context: Context) -> Context:
+    return context if view.reads_private else replace(context, private=pd.DataFrame())
 
 
 def _side_by_side(parts: list[Rows]) -> Rows:

@@ -175,10 +175,6 @@ class View(Step, ABC):
     # If so, its context has `units` and `private`. It must store only hashes of those values.
     reads_private: ClassVar[bool] = False
 
-    def saw_labels(self) -> bool:
-        """After `fit`: whether it did use labels, which may depend on the table."""
-        return self.uses_labels
-
     def private_inputs(self) -> list[str]:
         """After `fit`: the columns of `context.private` that it may read for new rows."""
         return []

@@ -71,7 +71,10 @@ def level(cell: Cell) -> str:
 def as_json(value: Any) -> str:
     """Format a value as JSON on one line."""
     if isinstance(value, Cell) and not isinstance(value._stored, str | datetime):
-        return "null" if value.missing else value.text
+        if value.missing:
+            return "null"
+        is_number = value.column.format not in ("time-of-day", "duration")
+        return value.text if is_number else json.dumps(value.text)
     text = value._stored if isinstance(value, Cell) and isinstance(value.value, str) else str(value)
     return one_line(json.dumps(text, ensure_ascii=False).replace("\x85", "\\u0085"))
 

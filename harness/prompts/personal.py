@@ -51,6 +51,13 @@ def personal_columns(rows: Rows, task: Task) -> dict[str, str]:
     kinds = {key: kind for key, column in columns.items() if (kind := column.kind())}
     if "addresses" in kinds.values():  # on its own, a postcode reveals only the district
         kinds |= {key: "addresses" for key, column in columns.items() if column.is_postcode()}
+    # The days since a birth date give that date away.
+    kinds |= {
+        key: kinds[source]
+        for key in columns
+        for source in task.generated_from(key)
+        if source in kinds
+    }
     return {key: kinds[key] for key in columns if key in kinds}
 
 

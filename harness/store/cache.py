@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
+import safetensors.numpy
 from numpy.typing import NDArray
 
 from harness.data.table import RowIds, Rows
@@ -24,6 +25,7 @@ _FLUSH_SECONDS = 10
 _FLUSH_BYTES = 4 << 20
 
 Hashes = NDArray[np.integer[Any]]
+Arrays = dict[str, NDArray[Any]]
 
 
 class Outputs(NamedTuple):
@@ -135,6 +137,18 @@ class Cache:
     def slot(self, key: Any, name: str) -> CacheFile:
         """Return the file called `name` that belongs to the model with this key."""
         return CacheFile(self._folder / "models" / key_of(self._scope, key) / name)
+
+    def arrays(self, key: Any, compute: Callable[[], Arrays]) -> Arrays:
+        """Return the named arrays under this key, which are computed only the first time."""
+        slot = self.slot(key, "arrays.safetensors")
+        if stored := slot.parsed(safetensors.numpy.load):
+            self.cost.stored_seconds += float(stored.pop("seconds")[0])
+            return dict(stored)
+        started = time.perf_counter()
+        arrays = compute()
+        seconds = np.array([time.perf_counter() - started])
+        slot.write(safetensors.numpy.save(arrays | {"seconds": seconds}))
+        return arrays
 
     def by_row(
         self, key: Any, rows: Rows, compute: Callable[[Rows], Iterator[Outputs]]

@@ -7,10 +7,13 @@ import pandas as pd
 
 from harness.data.history import Floats
 from harness.data.table import Labels, Rows
+from harness.methods.features import text_score
 from harness.methods.features.cross_fitting import InnerSplit, inner_splits
 from harness.methods.features.target_encoding import TargetEncoding, fit_target_encoding
 from harness.methods.features.text_score import TextScorer, fit_text_scorer
 from harness.methods.step import Context
+from harness.store.cache import Arrays
+from harness.store.records import digest_of
 from harness.store.state import State
 
 FEW_CATEGORIES = 16  # Up to this many are one-hot encoded, and need none of these features.
@@ -18,6 +21,7 @@ SUFFIXES = _RATE, _SCORE, _NUMBER = "_relative_fraud_rate", "_text_score", "_as_
 # Target encoding is left out unless so many rows, or such a share, have a category that recurs.
 _MIN_KNOWN_ROWS = 50
 _MIN_KNOWN_SHARE = 0.05
+_MIN_ROWS_TO_CACHE = 5000
 _SHORT_CODE = r"\d{1,8}"
 
 
@@ -28,7 +32,6 @@ class LearnedFeatures:
     encodings: dict[str, TargetEncoding] = field(default_factory=dict)
     scorers: dict[str, TextScorer] = field(default_factory=dict)
     ordered_codes: list[str] = field(default_factory=list)  # Categories that are all digits.
-    saw_labels: bool = False
 
     def fit(
         self, rows: Rows, labels: Labels, context: Context, *, categories: bool, texts: bool
@@ -46,7 +49,6 @@ class LearnedFeatures:
         if context.units is None or not len(rows) or not (many_valued or entities or text_keys):
             return pd.DataFrame(features, rows.index)
 
-        self.saw_labels = True
         by_time = context.task.split.kind == "time"
         splits = inner_splits(context.units[rows.index], by_time=by_time)
         for key in many_valued + entities:
@@ -68,13 +70,14 @@ class LearnedFeatures:
         return pd.DataFrame(features, rows.index)
 
     def save(self) -> State:
-        return {"encodings": self.encodings, "scorers": self.scorers, "codes": self.ordered_codes}
+        scorers = {key: scorer.to_arrays() for key, scorer in self.scorers.items()}
+        return {"encodings": self.encodings, "scorers": scorers, "codes": self.ordered_codes}
 
     @classmethod
     def load(cls, state: State) -> "LearnedFeatures":
         return cls(
             {key: TargetEncoding(*arrays) for key, arrays in state["encodings"].items()},
-            {key: TextScorer.from_lists(*parts) for key, parts in state["scorers"].items()},
+            {key: TextScorer.from_arrays(arrays) for key, arrays in state["scorers"].items()},
             state["codes"],
         )
 
@@ -84,11 +87,21 @@ class LearnedFeatures:
         values = _column(key, rows, context)
         if values.isna().all():
             return {}
-        unlabelled = _column(key, context.unlabelled, context)
-        scorer, out_of_fold = fit_text_scorer(values, labels, splits, unlabelled)
+
+        def fit() -> Arrays:
+            unlabelled = _column(key, context.unlabelled, context)
+            scorer, out_of_fold = fit_text_scorer(values, labels, splits, unlabelled)
+            return scorer.to_arrays() | {"out of fold": out_of_fold}
+
+        if len(rows) < _MIN_ROWS_TO_CACHE:
+            arrays = fit()
+        else:  # It is the same for every seed and every learner.
+            digest = digest_of(rows.index.to_numpy(), labels, *(split.known for split in splits))
+            arrays = context.cache.arrays(["text score", text_score.VERSION, key, digest], fit)
+        out_of_fold = arrays["out of fold"]
         if not np.fmin.reduce(out_of_fold) < np.fmax.reduce(out_of_fold):
             return {}
-        self.scorers[key] = scorer
+        self.scorers[key] = TextScorer.from_arrays(arrays)
         return {key + _SCORE: out_of_fold}
 
     def _code_numbers(self, rows: Rows) -> dict[str, Floats]:

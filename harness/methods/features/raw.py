@@ -154,6 +154,7 @@ class Raw(View):
     Settings = RawSettings
     settings: RawSettings
     version = 3
+    uses_labels = False  # What it learns from them is out of fold already.
     reads_private = True
 
     def needs_history(self) -> bool:
@@ -188,9 +189,6 @@ class Raw(View):
 
     def apply(self, rows: Rows, context: Context) -> Rows:
         return self._encode(rows, self.learned(rows, context), context)
-
-    def saw_labels(self) -> bool:
-        return self.learned.saw_labels
 
     def private_inputs(self) -> list[str]:
         return [*self.learned.encodings, *self.learned.scorers]

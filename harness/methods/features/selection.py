@@ -1,8 +1,6 @@
 """Feature selection: views that keep some of `raw`'s features, chosen on the training rows."""
 
-import json
 import math
-import time
 import warnings
 from abc import abstractmethod
 from typing import Any
@@ -19,6 +17,7 @@ from harness.methods.features.raw import Raw
 from harness.methods.features.rough_sets import DecisionTable, discretise
 from harness.methods.features.scaling import MatrixScaler
 from harness.methods.step import Context, View, installed_version
+from harness.store.cache import Arrays
 from harness.store.records import digest_of
 from harness.store.state import State
 
@@ -57,16 +56,12 @@ class Selection(View):
         digest = digest_of(rows.index.to_numpy(), labels)
         seed = context.seed if self.uses_seed(len(rows)) else None
         key = [self.cache_name, self.version, self.identity(context.task), digest, seed]
-        key.append(list(matrix.columns))
-        slot = context.cache.slot(key, "selection.json")
-        if stored := slot.parsed(json.loads):
-            context.cache.cost.stored_seconds += stored["seconds"]
-        else:
-            start_time = time.perf_counter()
-            columns = self.choose(matrix.to_numpy(), labels, context.seed).tolist()
-            stored = {"columns": columns, "seconds": time.perf_counter() - start_time}
-            slot.write(json.dumps(stored).encode())
-        self.columns: list[int] = stored["columns"]
+        key += [Raw.version, list(matrix.columns)]
+
+        def choose() -> Arrays:
+            return {"columns": self.choose(matrix.to_numpy(), labels, context.seed).copy()}
+
+        self.columns: list[int] = context.cache.arrays(key, choose)["columns"].tolist()
         return matrix.take(self.columns, axis=1)
 
     def apply(self, rows: Rows, context: Context) -> Rows:

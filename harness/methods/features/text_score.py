@@ -11,7 +11,9 @@ from harness.data.split import sample_each_class
 from harness.data.table import Labels
 from harness.methods.features.cross_fitting import InnerSplit
 from harness.methods.features.ngrams import TextMatrix, Vectorizer, Vocabulary, count_terms
+from harness.store.cache import Arrays
 
+VERSION = 1  # It is part of the key of a cached scorer.
 _PENALTY = 2.0
 _MAX_ITERATIONS = 30
 _TOLERANCE = 1e-3
@@ -31,10 +33,19 @@ class TextScorer(NamedTuple):
         codes, texts = _distinct_texts(values)
         return _to_rows(_score_in_parts(self.vectorizer, texts, self.weights), codes)
 
+    def to_arrays(self) -> Arrays:
+        arrays: Arrays = {"weights": self.weights}
+        for name, vocabulary in self.vectorizer._asdict().items():
+            arrays |= {f"{name} hashes": vocabulary.hashes, f"{name} idf": vocabulary.idf}
+        return arrays
+
     @classmethod
-    def from_lists(cls, vocabularies: list[list[Any]], weights: Any) -> "TextScorer":
-        """A saved model holds a tuple as a list."""
-        return cls(Vectorizer(*(Vocabulary(*arrays) for arrays in vocabularies)), weights)
+    def from_arrays(cls, arrays: Arrays) -> "TextScorer":
+        names = Vectorizer._fields
+        vocabularies = (
+            Vocabulary(arrays[f"{name} hashes"], arrays[f"{name} idf"]) for name in names
+        )
+        return cls(Vectorizer(*vocabularies), arrays["weights"])
 
 
 def fit_text_scorer(
