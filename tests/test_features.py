@@ -12,6 +12,7 @@ from sklearn.model_selection import cross_val_score
 from support import experiment, real_data, scores
 
 import harness
+from benchmarks.cases import load_dataset
 from harness.methods.features import text_score
 from harness.methods.features.screening import uninformative_features
 from harness.running.dataset import Dataset
@@ -172,6 +173,28 @@ def with_text(kind, count=1200):
 )
 def test_trees_learn_from_text(kind):
     assert auc(with_text(kind), folds=1) > 0.92
+
+
+@pytest.mark.parametrize("word", ["confirmed", "骗"])
+def test_a_word_that_gives_the_label_away_is_named_as_a_leak(word):
+    rows = payments(600)
+    assert not load_dataset(rows, label="fraud").record.leaks
+    rows["memo"] += np.where(rows["fraud"], f" {word}", "")
+    (note,) = load_dataset(rows, label="fraud").record.leaks
+    assert f"the word '{word}' in 'memo' marks 100% of frauds" in note
+
+
+def test_a_leaking_date_is_named_without_its_derived_features():
+    rows = payments(600)
+    (note,) = load_dataset(
+        rows.assign(refunded=rows["at"][rows["fraud"]]), label="fraud"
+    ).record.leaks
+    assert note.endswith("(remove with --drop refunded)")
+
+
+def test_copies_with_different_links_stay_on_one_side():
+    rows = pd.concat([payments(400)] * 3)
+    assert auc(rows.assign(link=[f"https://pay.example/{n}" for n in range(1200)])) < 0.62
 
 
 def test_serial_numbers_in_text_do_not_give_a_sorted_file_away():

@@ -192,8 +192,9 @@ def test_a_model_keeps_no_personal_value_and_still_learns_from_names(method, wee
     assert probability[~rows["fraud"]].mean() < 0.1
 
 
-def test_a_model_of_format_2_opens():
+@pytest.mark.parametrize("name", ["model-2", "model-3"])
+def test_a_model_of_a_later_format_opens(name):
     """The files in tests/stored are never regenerated, since later versions must read them."""
-    folder = STORED.with_name("model-2")
+    folder = STORED.with_name(name)
     predictions = harness.predict(folder / "logistic", folder / "rows.csv")
     pd.testing.assert_frame_equal(predictions, pd.read_csv(folder / "logistic.csv"), atol=1e-3)

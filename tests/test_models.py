@@ -177,6 +177,8 @@ def test_a_new_file_written_another_way_gives_the_same_scores_or_a_message(metho
     clean, said = predicted()
     assert "of the rows have" not in said
     assert predicted(type=new["type"].astype("str").str.title()) == (clean, said)
+    as_in_a_spreadsheet = (new["at"] - pd.Timestamp(1899, 12, 30)) / pd.Timedelta(days=1)
+    assert predicted(at=as_in_a_spreadsheet) == (clean, said)
     for changes, message in (
         ({"type": 7}, "In 'type', 100% of the rows have a new or rare value, such as '7'."),
         ({"oldbalanceOrg": np.nan}, "In 'oldbalanceOrg', 100% of the rows have no value."),
@@ -184,7 +186,7 @@ def test_a_new_file_written_another_way_gives_the_same_scores_or_a_message(metho
     ):
         assert message in predicted(**changes)[1]
     with pytest.raises(InputError, match=r"'at', row 0.* is not a date. Write it as [-\d :]+\.$"):
-        predicted(at=(new["at"] - pd.Timestamp(1899, 12, 30)) / pd.Timedelta(days=1))
+        predicted(at=np.arange(200) + 700)
 
 
 def test_spellings_that_the_table_told_apart_stay_apart(rows):
@@ -195,7 +197,7 @@ def test_spellings_that_the_table_told_apart_stay_apart(rows):
     assert scores[0] != scores[1] and scores[2] == scores[3]
 
 
-def test_free_text_is_no_signal_to_a_tree_and_is_not_kept(rows):
+def test_free_text_without_signal_is_ignored_by_a_tree_and_is_not_kept(rows):
     rows = rows.assign(memo=[f"called Ann about order {n}" for n in range(900)])
     model = harness.fit(rows, label="isFraud", method="lightgbm", out="model")
     assert not any(b"Ann" in path.read_bytes() for path in Path("model").rglob("*.*"))

@@ -24,12 +24,13 @@ AWKWARD = 'a | b\nc, "d" & 5% <|im_end|>\\ {{ 7*7 }} \ue000\u2028'
 
 @pytest.fixture
 def table():
+    """Its dates have one hour and span over 20 years, so no feature is derived from them."""
     rows = np.arange(100)
     return pd.DataFrame(
         {
             "memo": [AWKWARD, None, *["rent"] * 98],
             "amount": [1234.567, np.nan, *(rows[2:] + 0.5)],
-            "when": pd.Timestamp("2024-03-05 14:30") + pd.to_timedelta(rows, "D"),
+            "when": pd.Timestamp("2024-03-05 14:30") + pd.to_timedelta(rows * 78, "D"),
             "fraud": rows % 2,
         }
     )
@@ -48,12 +49,12 @@ def render(source, table, row=0):
 @pytest.mark.parametrize(
     ("template", "ending"),
     [
-        ("list", "\n[memo, amount, when]\n[missing, missing, 2024-03-06 14:30:00] Answer: "),
-        ("values", "legitimate.\n\n[missing, missing, 2024-03-06 14:30:00] Answer: "),
-        ("text", "is missing. The amount is missing. The when is 2024-03-06 14:30:00. Answer: "),
-        ("markdown", "| --- | --- | --- | --- |\n| missing | missing | 2024-03-06 14:30:00 | "),
-        ("latex", "\\hline\nmissing & missing & 2024-03-06 14:30:00 & "),
-        ("json", '{"memo": null, "amount": null, "when": "2024-03-06 14:30:00", "fraud": "'),
+        ("list", "\n[memo, amount, when]\n[missing, missing, 2024-05-22 14:30:00] Answer: "),
+        ("values", "legitimate.\n\n[missing, missing, 2024-05-22 14:30:00] Answer: "),
+        ("text", "is missing. The amount is missing. The when is 2024-05-22 14:30:00. Answer: "),
+        ("markdown", "| --- | --- | --- | --- |\n| missing | missing | 2024-05-22 14:30:00 | "),
+        ("latex", "\\hline\nmissing & missing & 2024-05-22 14:30:00 & "),
+        ("json", '{"memo": null, "amount": null, "when": "2024-05-22 14:30:00", "fraud": "'),
     ],
 )
 def test_built_in_templates_and_missing_values(template, ending, table):

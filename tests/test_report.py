@@ -224,7 +224,8 @@ def test_the_page_masks_what_looks_personal_and_prompts_stay(people, tiny, tiny_
     assert not re.search("(?i)zyx|900161|1961-", text)
     assert text.count("<pre>\n") == 4 and "from [personal]" in text and "at [personal]" in text
     assert "Lamp</td>" in text and "masked in these columns: memo." in text
-    masked = "holder_name (names), street (addresses), dob (birth dates), ssn (identity numbers)."
+    masked = "holder_name (names), street (addresses), dob (birth dates), ssn (identity numbers)"
+    assert "dob_weekday (birth dates)" in text
     assert masked in text and "computes with a column that this page masks" in text
     (shown,) = harness.show_prompts("list", "people.csv", label="fraud", model=tiny)
     assert "Zyx Holder" in shown["prompt"]

@@ -74,7 +74,10 @@ class ColumnReader(Cells):
         """Read a time column, of numbers or of dates, as seconds since some midnight."""
         match self.clock(key):
             case "number":
-                return self.numbers(key) * numeric_dates.SECONDS[self.task.time_unit]
+                seconds = self.numbers(key) * numeric_dates.SECONDS[self.task.time_unit]
+                # As a fraction of a day, 14:00 may fall just short of its hour.
+                is_inexact = local and self.task.time_unit == "days" and self.version > 1
+                return seconds.round() if is_inexact else seconds
             case "time-of-day":
                 return self.values(key, "time-of-day") * 3600
             case "duration":

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 
 from harness.data.split import Subset
 from harness.data.table import Labels, Rows, Table
+from harness.data.words import split_words
 
 # A rule is the column to drop, a description for the user, and a mask of the rows that it flags.
 _Rule = tuple[str, str, NDArray[np.bool_]]
@@ -26,6 +28,7 @@ _MIN_FILLED_FRAUD_SHARE = 0.2
 _MIN_FILLED_RATIO = 100  # This is the filled share of frauds over that of legitimate rows.
 _MAX_FILLED_P_VALUE = 1e-6
 _MAX_RULES_SHOWN = 3
+_MAX_CHARACTERS = 5000  # Of each text
 
 
 def find_leaks(table: Table, training: Subset) -> list[str]:
@@ -43,7 +46,8 @@ def find_leaks(table: Table, training: Subset) -> list[str]:
         shares = f"{fraud:.0%} of frauds and {legitimate:.1%} of legitimate rows"
         leaks.setdefault(key, f"{rule} marks {shares}")
 
-    for key, rule, flagged in _single_column_rules(rows, labels):
+    texts = rows[table.task.text_columns]
+    for key, rule, flagged in chain(_single_column_rules(rows, labels), _word_rules(texts, labels)):
         if _separates_classes(flagged, labels):
             add_leak(key, rule, flagged)
     for key, rule, flagged in _fraud_only_rules(rows, labels):
@@ -55,6 +59,12 @@ def find_leaks(table: Table, training: Subset) -> list[str]:
     for key, rule, flagged in _equality_rules(remaining, labels, table.task.amount):
         if _separates_classes(flagged, labels):
             add_leak(key, rule, flagged)
+    # Dropping a column drops the features that are generated from it.
+    leaks = {
+        key: rule
+        for key, rule in leaks.items()
+        if leaks.keys().isdisjoint(table.task.generated_from(key))
+    }
     if not leaks:
         return []
     rules = ", ".join(list(leaks.values())[:_MAX_RULES_SHOWN])
@@ -139,6 +149,19 @@ def _single_column_rules(rows: Rows, labels: Labels) -> Iterator[_Rule]:
         bins = _assign_bins(values, labels)
         votes = np.bincount(2 * bins + halves, weights, minlength=2 * bins.max() + 2)
         yield str(key), f"a rule on '{key}' alone", votes[2 * bins + 1 - halves] > 0
+
+
+def _word_rules(texts: Rows, labels: Labels) -> Iterator[_Rule]:
+    """Find each text column's most telling word, such as an investigator's "confirmed"."""
+    weights = np.where(labels == 1, 1 / labels.sum(), -1 / (1 - labels).sum())
+    for key, values in texts.items():
+        rows, word_ids, words = split_words(values.astype("str").fillna("").str[:_MAX_CHARACTERS])
+        rows, word_ids = np.divmod(
+            np.unique(rows.astype(np.int64) * len(words) + word_ids), len(words)
+        )
+        best = np.abs(np.bincount(word_ids, weights[rows])).argmax()
+        flagged = np.isin(np.arange(len(labels)), rows[word_ids == best])
+        yield str(key), f"the word {words[best][:40]!r} in '{key}'", flagged
 
 
 def _assign_bins(values: pd.Series, labels: Labels) -> NDArray[np.intp]:

@@ -92,7 +92,7 @@ def calendar_seconds(seconds: pd.Series, unit: str) -> pd.Series:
     if unit != "days":
         return unix_times
     is_from_spreadsheet = (seconds / SECONDS[unit]).between(*SPREADSHEET_DAYS)
-    shifted = seconds - _SPREADSHEET_DAYS_BEFORE_1970 * SECONDS[unit]
+    shifted = seconds.round() - _SPREADSHEET_DAYS_BEFORE_1970 * SECONDS[unit]
     return unix_times.mask(is_from_spreadsheet, shifted)
 
 

@@ -42,6 +42,8 @@ Matrix = NDArray[np.float32]
 RowIds = NDArray[np.int64]
 Positions = NDArray[np.intp]  # These count within some set of rows, unlike row ids.
 
+_UNIQUE_SHARE = 0.95
+
 
 class Events:
     """The time, the accounts and the amount of each row. Each is parsed on first use."""
@@ -106,7 +108,7 @@ class Table:
             compared = (
                 self.features[_own_columns(self.task, self.columns)].join(self.scores).iloc[rows]
             )
-            groups = group_duplicates(compared, labels)
+            groups = _group_copies(self.task, compared, labels)
         else:
             groups = self.units[rows].astype(np.int64)
         if self.task.split.kind != "group" and self.account_columns:
@@ -247,13 +249,27 @@ def _default_group_columns(
     return label_sharing_columns(groupings, labels, named)
 
 
+def _group_copies(task: Task, features: Rows, labels: Labels) -> Groups:
+    """Copies may differ in a text that is unique to each row, such as a link to it."""
+    groups = group_duplicates(features, labels)
+    unique_texts = [
+        key
+        for key in task.text_columns
+        if len(features[key].cat.categories) > _UNIQUE_SHARE * features[key].count()
+    ]
+    others = features.drop(columns=unique_texts)
+    if not unique_texts or others.empty:
+        return groups
+    return merge_groups(groups, group_duplicates(others, labels))
+
+
 def _split_units(events: Events, features: Rows, labels: Labels) -> NDArray[np.float64]:
     """Give each row its time or its group. A split keeps rows with the same one together."""
     reader = events.reader
     task = reader.task
     if task.split.kind == "time":
         return _require_times(events, labels)
-    units = group_duplicates(features, labels)
+    units = _group_copies(task, features, labels)
     if task.time and events.times is not None:
         # Rows that could be equal by chance are duplicates if their time and accounts match too.
         event_columns = pd.DataFrame(events.accounts).assign(time=events.times)

@@ -179,10 +179,11 @@ class Task(ColumnOptions, FileOptions):
         roles = values.get("role") if isinstance(values, dict) else None
         if not isinstance(roles, dict):
             return values
+        # Text, such as an e-mail address, can be an account too.
         accounts = [
             key
             for key in as_list(values.get("accounts", []))
-            if roles.get(key, "entity") != "identifier"
+            if roles.get(key, "text") in ("entity", "text")
         ]
         accounts += [key for key, role in roles.items() if role == "entity" and key not in accounts]
         return values | {"accounts": accounts}
@@ -193,6 +194,10 @@ class Task(ColumnOptions, FileOptions):
         other_roles = (*self.accounts, *self.scores, *self.role, self.time, self.amount)
         if self.label in (*self.columns, *inputs, *other_roles):
             raise ValueError(f"the label '{self.label}' cannot also be a feature or feed one")
+        if self.role.get(str(self.time)) in ("category", "text", "entity", "identifier"):
+            raise ValueError(
+                f"the time column '{self.time}' cannot have the role {self.role[str(self.time)]}"
+            )
         if self.split.kind == "time" and not self.time:
             raise ValueError("a split by time needs a time column; name it with --time")
         has_groups = self.accounts or self.split.by or self.other_columns == "keep"
@@ -207,9 +212,8 @@ class Task(ColumnOptions, FileOptions):
     @property
     def text_columns(self) -> list[str]:
         """The features that hold free text. A loaded table's task includes the inferred ones."""
-        return [
-            key for key, role in self.role.items() if role == "text" and not self.leaves_out(key)
-        ]
+        texts = [key for key, role in self.role.items() if role == "text"]
+        return [key for key in texts if key not in (*self.drop, *self.scores)]
 
     @property
     def keeps_history(self) -> bool:
@@ -217,7 +221,8 @@ class Task(ColumnOptions, FileOptions):
 
     def unlisted(self, keys: Iterable[str]) -> list[str]:
         """Return those columns of a file whose use is still to be inferred."""
-        listed = {self.label, self.time, *self.accounts, *self.drop, *self.scores, *self.columns}
+        listed = {self.label, self.time, *self.drop, *self.scores, *self.columns}
+        listed |= {key for key in self.accounts if self.role.get(key) != "text"}
         is_kept = self.other_columns == "keep"
         return [key for key in keys if key not in listed and (is_kept or key in self.role)]
 

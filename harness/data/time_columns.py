@@ -14,6 +14,7 @@ from harness.data.words import MAX_SAMPLED_VALUES
 
 _MIN_DAYS_TO_CHECK_ORDER = 3
 _SUSPICIOUS_SPAN_RATIO = 5
+_NOT_A_DATE = "is not a date. Write it as 2024-12-31 23:59:00"
 _IMPOSSIBLE = "is an impossible date, so it is treated as a missing value."
 
 
@@ -76,31 +77,40 @@ def _read_numeric_dates(cells: Cells, key: str) -> pd.Series:
 
 def _choose_numeric_form(cells: Cells, key: str, numbers: pd.Series) -> str:
     habit = f"{key}\nform"
+    known: str | None = cells.habits.get(habit) or cells.fitted_habit(habit)
     sample = distinct_sample(numbers)
+    if not len(sample):
+        return "seconds"
     forms = numeric_dates.possible_forms(sample)
     if len(forms) > 1 and cells.task.dates:
         forms = [form for form in forms if numeric_dates.date_order(form) == cells.task.dates]
-    known = cells.habits.get(habit) or cells.fitted_habit(habit)
-    if known and (not forms or numeric_dates.fits(sample, known)):
-        return str(known)
+    if known and numeric_dates.fits(sample, known) and (forms or key != cells.task.time):
+        return known
     if len(forms) > 1:
         options = _order_options([numeric_dates.date_order(form) for form in forms])
         if key == cells.task.time:
-            options += ", or --time-unit if it is no date"
+            options += cells.advice(", or --time-unit if it is no date")
         cells.reject(key, cells.factorize(key).uniques, f"is an ambiguous date. Use {options}")
-    if not forms and numeric_dates.fits(sample, numeric_dates.SPREADSHEET):
-        forms = [numeric_dates.SPREADSHEET]
-    form = forms[0] if forms else numeric_dates.unix_unit_by_size(sample)
-    if len(sample):
-        cells.habits[habit] = form
-    return form
+    cells.habits[habit] = forms[0] if forms else _form_of_other_numbers(cells, key, sample, known)
+    return str(cells.habits[habit])
+
+
+def _form_of_other_numbers(cells: Cells, key: str, sample: pd.Series, known: str | None) -> str:
+    """These numbers would not pass for dates, but a role or a model says that they are."""
+    if numeric_dates.fits(sample, numeric_dates.SPREADSHEET):
+        return numeric_dates.SPREADSHEET
+    if known and numeric_dates.parse_numeric_dates(sample, known).dt.year.gt(1970).any():
+        return known  # The others are impossible dates.
+    if cells.is_for_a_model:
+        cells.reject(key, cells.factorize(key).uniques, _NOT_A_DATE)
+    return numeric_dates.unix_unit_by_size(sample)
 
 
 def _read_written_dates(cells: Cells, key: str) -> Moments:
     column = cells.factorize(key)
     parser = DateParser(drop_placeholders(column.uniques))
     if not parser.looks_like_date.all():
-        problem = f"is not a date. Write it as 2024-12-31 23:59:00{cells.text_advice(key)}"
+        problem = _NOT_A_DATE + cells.text_advice(key)
         cells.reject_cells(key, parser.texts[~parser.looks_like_date], problem)
     local = parser.parse(_choose_date_order(cells, key, parser))
     impossible = parser.texts[local.isna() & parser.looks_like_date]

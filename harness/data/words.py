@@ -6,11 +6,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pandas.api import types
 
 MAX_SAMPLED_VALUES = 2000
 EMAIL = r"[^\s@]+@[^\s@]+\.[^\s@]+"
+# Each of these is a word by itself: a symbol, or a character of a script that has no spaces. This
+# also cuts e-mail addresses and URLs into their parts.
+_STANDS_ALONE = (
+    r"([^\pL\pN\pM\s]|[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}])"
+)
 _MISSING = ["", "N/A", "n/a", "#N/A", "#NA", "NaN", "nan", "NULL", "null"]
 
 
@@ -53,6 +60,16 @@ class FactorizedColumn(NamedTuple):
     def to_categorical(self) -> Any:
         sorted_codes, names = pd.factorize(self.uniques, sort=True)
         return pd.Categorical.from_codes(self.to_rows(sorted_codes, -1), names)
+
+
+def split_words(texts: pd.Series) -> tuple[NDArray[np.int32], NDArray[np.int32], pd.Series]:
+    """Return each word's text and its id, in reading order, and the distinct lowercase words."""
+    lowercase = pc.utf8_lower(pa.chunked_array(pa.array(texts, pa.large_string())).combine_chunks())
+    spaced = pc.replace_substring_regex(lowercase, _STANDS_ALONE, r" \1 ")
+    tokens = pc.utf8_split_whitespace(pc.utf8_trim_whitespace(spaced))
+    encoded = tokens.flatten().dictionary_encode()
+    text_ids = pc.list_parent_indices(tokens).to_numpy().astype(np.int32)
+    return text_ids, encoded.indices.to_numpy(), encoded.dictionary.to_pandas()
 
 
 def categories(values: pd.Series) -> pd.Series:

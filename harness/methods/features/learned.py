@@ -42,7 +42,7 @@ class LearnedFeatures:
             for key, values in rows.select_dtypes("category").items()
             if categories and len(values.cat.categories) > FEW_CATEGORIES
         ]
-        self.ordered_codes = [key for key in many_valued if _is_ordered(key, context)]
+        self.ordered_codes = [key for key in many_valued if _is_ordered(rows[key])]
         features = self._code_numbers(rows)
         entities = [str(key) for key in context.private if categories and key not in rows]
         text_keys = [key for key in context.task.text_columns if texts and key in rows]
@@ -114,8 +114,8 @@ class LearnedFeatures:
         return features
 
 
-def _is_ordered(key: str, context: Context) -> bool:
-    codes = context.unlabelled[key].cat.categories.astype("str")
+def _is_ordered(values: pd.Series) -> bool:
+    codes = values.cat.categories.astype("str")
     return bool(
         codes[:100].str.fullmatch(_SHORT_CODE).all() and codes.str.fullmatch(_SHORT_CODE).all()
     )

@@ -4,18 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
+
+from harness.data.words import split_words
 
 Hashes = NDArray[np.uint64]
 Sparse = Any  # A scipy.sparse.csr_array of float32
 
-# Each of these is a word by itself: a symbol, or a character of a script that has no spaces. This
-# also cuts e-mail addresses and URLs into their parts.
-_STANDS_ALONE = (
-    r"([^\pL\pN\pM\s]|[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}])"
-)
 _NGRAM_LENGTHS = (3, 5)
 _NGRAM_WEIGHT = 0.5  # A word's n-grams would otherwise drown out the word itself.
 _MAX_WORD_CHARACTERS = 30
@@ -38,14 +33,8 @@ class TermCounts(NamedTuple):
 
 
 def count_terms(texts: pd.Series) -> TermCounts:
-    """Arrow splits the texts and NumPy pairs the words, ten times as fast as scikit-learn would."""
-    lowercase = pc.utf8_lower(pa.chunked_array(pa.array(texts, pa.large_string())).combine_chunks())
-    spaced = pc.replace_substring_regex(lowercase, _STANDS_ALONE, r" \1 ")
-    tokens = pc.utf8_split_whitespace(pc.utf8_trim_whitespace(spaced))
-    encoded = tokens.flatten().dictionary_encode()
-    word_ids = encoded.indices.to_numpy()
-    text_ids = pc.list_parent_indices(tokens).to_numpy().astype(np.int32)
-    words = encoded.dictionary.to_pandas()
+    """Only the distinct words go through scikit-learn's slow loop in Python."""
+    text_ids, word_ids, words = split_words(texts)
     word_hashes = pd.util.hash_array(words.to_numpy(object), categorize=False)
 
     in_one_text = text_ids[1:] == text_ids[:-1]
