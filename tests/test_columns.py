@@ -421,6 +421,28 @@ def test_a_bad_cell_costs_only_its_row(payments, column, cell):
         harness.predict("model", new[19:], allow_gap=True)
 
 
+@pytest.mark.parametrize("block_bytes", [512, 1 << 20])
+def test_a_malformed_line_costs_only_its_row(block_bytes, monkeypatch, capsys):
+    monkeypatch.setattr("harness.data.delimited._BLOCK_BYTES", block_bytes)
+    rows = table(kind=pick(["web", "shop"]), fee=pick(range(999)))
+    model = harness.fit(saved(rows), label="fraud", method="logistic")
+    expected = model.predict("rows.csv")["score"]
+    header, *lines = Path("rows.csv").read_text().splitlines()
+    bad = [0, 150, 151, 299]
+    for row in bad:
+        lines[row] = "Total" if row == 299 else f"1,{lines[row]}"
+    Path("new.csv").write_text("\n".join([header, *lines[:99], "", ",,,", *lines[99:]]))
+    pd.testing.assert_series_equal(
+        model.predict("new.csv")["score"], expected.mask(expected.index.isin(bad)), atol=1e-5
+    )
+    assert "line 154 has 5 values" in capsys.readouterr().err
+
+
+def test_look_alike_characters_are_the_same_category():
+    features = read(table(x=pick(["New York", "New\xa0York", "\uff2eew York", "\u33a1"]))).features
+    assert features["x"].cat.categories.tolist() == ["New York", "\u33a1"]
+
+
 def test_a_corrected_row_counts_once_in_its_history(payments):
     payments["fraud"] = payments.groupby("user_id").cumcount() % 2
     payments.loc[297:, "user_id"] = "U1"

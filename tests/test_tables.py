@@ -21,7 +21,8 @@ from benchmarks.cases import load_dataset
 from harness import InputError
 from harness.config.frames import as_frame
 from harness.data import delimited, formats
-from harness.data.formats import raw_table_from_frame, read_file, stream_file
+from harness.data.formats import read_file, stream_file
+from harness.data.frames import ColumnRequest, to_raw_table
 from harness.data.sources import read_source
 from harness.data.task import Task
 
@@ -38,8 +39,16 @@ def read(name, **keys):
     return read_file(Path(name), task(**keys), ["fraud"]).frame
 
 
+def test_invalid_json_is_placed_on_its_line():
+    Path("t.jsonl").write_text('{"fraud": 1}\n\n{"fraud": 0,}\n')
+    with pytest.raises(InputError, match="on line 3, column"):
+        read("t.jsonl")
+
+
 def chunks(name, expected=()):
-    return [chunk.frame for chunk in stream_file(Path(name), task(), expected)]
+    return [
+        chunk.frame for chunk in stream_file(Path(name), task(), ColumnRequest.of(task(), expected))
+    ]
 
 
 def cells(values):
@@ -195,7 +204,7 @@ def test_workbook_values(written, dtype, expected):
 )
 def test_parquet_and_arrow_values_beside_a_gap(stored, value, dtype, expected):
     column = pa.array([value, None], stored)
-    in_memory = raw_table_from_frame(as_frame(pa.table({"x": column})), "table").frame
+    in_memory = to_raw_table(as_frame(pa.table({"x": column})), "table", ColumnRequest()).frame
     for frame in (read(parquet(column)), *chunks("t.parquet"), in_memory):
         assert_column(frame["x"], dtype, [expected, None])
 
@@ -347,7 +356,9 @@ def test_fields_that_no_new_row_has_are_empty():
     expected = ["device.os", "device.sim.id", "other.os"]
     for records in (RECORDS[:1], RECORDS[4:]):
         pq.write_table(pa.Table.from_pylist(RECORDS[:1]), "t.parquet")
-        in_memory = raw_table_from_frame(pd.DataFrame(records), "rows", 0, expected).frame
+        in_memory = to_raw_table(
+            pd.DataFrame(records), "rows", ColumnRequest.of(task(), expected)
+        ).frame
         files = chunks(json_lines(records), expected) + chunks("t.parquet", expected)
         for frame in (in_memory, *files):
             assert as_cells(frame) == {key: [None] for key in FLAT}

@@ -13,7 +13,8 @@ from harness.data.task import Column, Task
 from harness.data.words import FactorizedColumn
 from harness.errors import InputError
 
-# Models of version 1 saw times with a zone in UTC, and told the account +1 from the account 1.
+# Models of version 1 saw times with a zone in UTC, saw nested records as one text, and told
+# the account +1 from the account 1, and a full-width letter from an ordinary one.
 READING_VERSION = 2
 
 # These stand for a missing value among numbers or dates. In a text column they are kept.
@@ -63,7 +64,7 @@ class Cells:
                 f"Column '{key}' of {self.raw_table.name} is not UTF-8 text. Name its encoding"
                 " with --encoding, or save it as UTF-8."
             )
-        column = self._factorized[key] = FactorizedColumn.of(values)
+        column = self._factorized[key] = FactorizedColumn.of(values, plain_forms=self.version > 1)
         too_long = column.uniques[column.uniques.str.len() > MAX_CELL_CHARACTERS]
         if len(too_long):
             problem = f"has over {MAX_CELL_CHARACTERS:,} characters"

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from itertools import chain, islice
 from typing import Any
 
@@ -64,7 +65,8 @@ class DelimitedFile:
         # Files with semicolons often come from countries that write decimal commas.
         self.decimal: Any = mark or ("unsure" if self.separator == ";" else None)
         self._label_index = -1
-        self._has_short_lines = False
+        self._has_skipped_lines = False
+        self._is_streaming = False
 
     def read(self, text_columns: Collection[str], label: str) -> RawTable:
         """Read the whole file. The `text_columns` are never parsed as numbers.
@@ -81,7 +83,7 @@ class DelimitedFile:
 
         with ThreadPoolExecutor(pa.cpu_count()) as pool:
             raw_table = self._to_raw_table(list(pool.map(convert, self.names)), 0)
-        if not self._has_short_lines:
+        if not self._has_skipped_lines:
             return raw_table
         was_read = [
             len(record) > self._label_index for _, record in self._records() if _has_values(record)
@@ -90,24 +92,20 @@ class DelimitedFile:
         return replace(raw_table, frame=frame)
 
     def stream(self) -> Iterator[RawTable]:
-        """Read the file in chunks, all as text, since one chunk cannot tell a column's type."""
-        with self.file.open_binary() as file:
-            reader = pyarrow.csv.open_csv(file, *self._arrow_options())
-            first_row = 0
-            pending = []
-            for batch in chain(reader, [None]):  # None marks the end of the file.
-                if batch is not None:
-                    pending.append(batch)
-                if (
-                    batch is None
-                    or sum(block.num_rows for block in pending) >= _ROWS_PER_CHUNK
-                    or len(pending) >= _MAX_BLOCKS_PER_CHUNK
-                ):
-                    columns = self._columns(pa.Table.from_batches(pending, reader.schema))
-                    chunk = self._to_raw_table(list(map(to_series, columns.values())), first_row)
-                    first_row += len(chunk.frame)
-                    pending = []
-                    yield chunk
+        """Read the file in chunks, all as text, since one chunk cannot tell a column's type.
+
+        A line with too many or too few values becomes an empty row, which is marked as bad.
+        """
+        self._is_streaming = True
+        first_row = 0
+        for table, is_last in self._stream_tables():
+            chunk = self._to_raw_table(
+                list(map(to_series, self._columns(table).values())), first_row
+            )
+            if self._has_skipped_lines:
+                chunk = self._with_malformed_rows(chunk, first_row, is_last)
+            first_row += len(chunk.frame)
+            yield chunk
 
     def line_number(self, row: int) -> int:
         """Return the line of the file on which a data row begins."""
@@ -122,14 +120,49 @@ class DelimitedFile:
                     return f"line {line} opens a quote that is never closed"
                 ends_before_label = len(record) <= self._label_index and "\n" not in "".join(record)
                 if len(record) != len(self.names) and _has_values(record) and not ends_before_label:
-                    return (
-                        f"line {line} has {len(record)} values and the header has"
-                        f" {len(self.names)}. Remove that line, or put quotes around a value that"
-                        f" holds {self.separator!r}"
-                    )
+                    return self._describe_malformed(line, record)
         except csv.Error:
             return f"a cell has over {MAX_CELL_CHARACTERS:,} characters, or a quote is never closed"
         return None
+
+    def _describe_malformed(self, line: int, record: list[str]) -> str:
+        return (
+            f"line {line} has {len(record)} values and the header has {len(self.names)}. Remove"
+            f" that line, or put quotes around a value that holds {self.separator!r}"
+        )
+
+    def _stream_tables(self) -> Iterator[tuple[Any, bool]]:
+        """Yield each chunk as an Arrow table, and whether it is the last."""
+        with self.file.open_binary() as file:
+            reader = pyarrow.csv.open_csv(file, *self._arrow_options())
+            pending = []
+            for batch in reader:
+                pending.append(batch)
+                row_count = sum(block.num_rows for block in pending)
+                if row_count >= _ROWS_PER_CHUNK or len(pending) >= _MAX_BLOCKS_PER_CHUNK:
+                    yield pa.Table.from_batches(pending, reader.schema), False
+                    pending = []
+            yield pa.Table.from_batches(pending, reader.schema), True
+
+    @cached_property
+    def _malformed(self) -> dict[int, str]:
+        """The message on each row that has the wrong number of values."""
+        records = (entry for entry in self._records() if _has_values(entry[1]))
+        return {
+            row: f"{self.file.path.name}: {self._describe_malformed(line, record)}."
+            for row, (line, record) in enumerate(records)
+            if len(record) != len(self.names)
+        }
+
+    def _with_malformed_rows(self, chunk: RawTable, first_row: int, is_last: bool) -> RawTable:
+        later = [row for row in self._malformed if row >= first_row]
+        candidates = pd.RangeIndex(first_row, first_row + len(chunk.frame) + len(later))
+        ids = candidates.difference(later)[: len(chunk.frame)]
+        rows = (
+            candidates if is_last else pd.RangeIndex(first_row, max(ids, default=first_row - 1) + 1)
+        )
+        malformed = {row: self._malformed[row] for row in later if row in rows}
+        return replace(chunk, frame=chunk.frame.set_axis(ids).reindex(rows), malformed=malformed)
 
     def _records(self) -> Iterator[tuple[int, list[str]]]:
         """Yield each record below the header, with the line on which it begins."""
@@ -145,9 +178,10 @@ class DelimitedFile:
         def handle_invalid_row(row: Any) -> str:
             if not row.text.strip(f" \t\x1a{self.separator}"):
                 return "skip"
-            self._has_short_lines = True
+            self._has_skipped_lines = True
             is_one_line = "\n" not in row.text.strip()  # An open quote swallows the next lines.
-            return "skip" if row.actual_columns <= self._label_index and is_one_line else "error"
+            can_skip = self._is_streaming or row.actual_columns <= self._label_index
+            return "skip" if can_skip and is_one_line else "error"
 
         return (
             pyarrow.csv.ReadOptions(
@@ -155,6 +189,7 @@ class DelimitedFile:
                 column_names=self.names,
                 encoding=self.file.encoding,
                 block_size=_BLOCK_BYTES,
+                use_threads=not self._is_streaming,
             ),
             pyarrow.csv.ParseOptions(
                 delimiter=self.separator,

@@ -33,26 +33,16 @@ _FORMATS_BY_SUFFIX = {
 
 def read_file(path: Path, task: Task, expected_columns: Collection[str]) -> RawTable:
     """Read a whole file. `expected_columns` holds names that its header should have."""
-    (raw_table,) = _read_chunks(path, task, expected_columns, whole=True)
+    # The expected names are the user's here, and a mistyped one must not be made up.
+    (raw_table,) = _read_chunks(path, task, expected_columns, ColumnRequest.of(task), whole=True)
     if raw_table.frame.empty:
         raise InputError(f"{path} has no rows.")
     return raw_table
 
 
-def stream_file(path: Path, task: Task, expected_columns: Collection[str]) -> Iterator[RawTable]:
+def stream_file(path: Path, task: Task, request: ColumnRequest) -> Iterator[RawTable]:
     """Read a file in chunks of rows. A workbook or an ARFF file comes as a single chunk."""
-    return _read_chunks(path, task, expected_columns, whole=False)
-
-
-def raw_table_from_frame(
-    frame: pd.DataFrame, name: str, first_row: int = 0, expected_columns: Collection[str] = ()
-) -> RawTable:
-    """Wrap a DataFrame as a raw table, with its rows numbered from `first_row`.
-
-    `expected_columns` holds a model's inputs, which may be nested fields that these rows lack.
-    """
-    request = ColumnRequest(unsplit=expected_columns, expected=expected_columns)
-    return to_raw_table(frame, name, request, first_row)
+    return _read_chunks(path, task, request.expected, request, whole=False)
 
 
 def detect_file_format(path: Path) -> str:
@@ -66,13 +56,16 @@ def detect_file_format(path: Path) -> str:
 
 
 def _read_chunks(
-    path: Path, task: Task, expected_columns: Collection[str], *, whole: bool
+    path: Path,
+    task: Task,
+    expected_columns: Collection[str],
+    request: ColumnRequest,
+    *,
+    whole: bool,
 ) -> Iterator[RawTable]:
     if not path.is_file() and not path.is_dir():
         raise InputError(f"There is no file {path}.")
     format_name = detect_file_format(path)
-    # In a whole read the expected names are the user's, and a mistyped one must not be made up.
-    request = ColumnRequest.of(task, () if whole else expected_columns)
     chunk_rows = None if whole else _ROWS_PER_CHUNK
     with _as_input_errors(path, format_name):
         if format_name == "a workbook":

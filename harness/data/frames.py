@@ -24,9 +24,10 @@ class ColumnRequest:
     text: Collection[str] = ()  # These are read as text, whatever they hold.
     unsplit: Collection[str] = ()  # These stay one column, even if they have fields.
     expected: Collection[str] = ()  # These are empty if they are fields that no row has.
+    keeps_nesting: bool = False  # The oldest saved models know a record by how Python prints it.
 
     @classmethod
-    def of(cls, task: Task, expected: Collection[str] = ()) -> Self:
+    def of(cls, task: Task, expected: Collection[str] = (), keeps_nesting: bool = False) -> Self:
         text = set(task.text)
         text |= {key for key, role in task.role.items() if role not in ("number", "date")}
         text |= {
@@ -34,7 +35,7 @@ class ColumnRequest:
             for key, column in task.columns.items()
             if column.format == "text" and not column.derive
         }
-        return cls(text, {*text, *task.drop, *task.personal, *expected}, expected)
+        return cls(text, {*text, *task.drop, *task.personal, *expected}, expected, keeps_nesting)
 
     def parse_objects(self, name: str, cells: pd.Series) -> pd.Series:
         return as_text(cells) if name in self.text else parse_objects(cells)
@@ -46,7 +47,7 @@ def to_raw_table(
     """Give a DataFrame flat columns with unique names, and number its rows from `first_row`."""
     header = []
     columns = []
-    for key, values in _stored_columns(frame, request.unsplit):
+    for key, values in _stored_columns(frame, request):
         for field_name, field in _flat_columns(key, values, request):
             header.append(field_name)
             columns.append(field)
@@ -60,9 +61,7 @@ def to_raw_table(
     return RawTable(flat, name, notes=notes)
 
 
-def _stored_columns(
-    frame: pd.DataFrame, unsplit: Collection[str]
-) -> Iterator[tuple[str, pd.Series]]:
+def _stored_columns(frame: pd.DataFrame, request: ColumnRequest) -> Iterator[tuple[str, pd.Series]]:
     """Yield the columns and then the named levels of the index, all without Arrow's types."""
     columns = list(frame.reset_index(drop=True).items())
     for level, key in enumerate(frame.index.names):
@@ -74,8 +73,9 @@ def _stored_columns(
             continue
         if isinstance(values.dtype, pd.ArrowDtype):
             column = pa.chunked_array(pa.array(values))
-            for field_name, field in struct_fields(name, column, unsplit):
-                yield field_name, to_series(field)
+            for field_name, field in struct_fields(name, column, request.unsplit):
+                is_kept = request.keeps_nesting and pa.types.is_nested(field.type)
+                yield field_name, field.to_pandas() if is_kept else to_series(field)
         else:
             yield name, values
 
@@ -84,7 +84,8 @@ def _flat_columns(
     name: str, values: pd.Series, request: ColumnRequest
 ) -> Iterator[tuple[str, pd.Series]]:
     may_have_fields = any(key.startswith(f"{name}.") for key in request.expected)
-    if not is_nested(values) and not (may_have_fields and values.isna().all()):
+    has_fields = is_nested(values) or (may_have_fields and values.isna().all())
+    if request.keeps_nesting or not has_fields:
         yield name, values
         return
     fields = dict(split_fields((name,), values.astype(object), request.unsplit))

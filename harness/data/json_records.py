@@ -1,8 +1,8 @@
 """Read JSON records: one object on each line, or one array of objects."""
 
 import json
-from collections.abc import Collection, Iterator
-from itertools import chain, islice
+from collections.abc import Iterator
+from itertools import islice
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -27,7 +27,7 @@ def read_json(
     # Any record may bring a new key, so a first pass collects them.
     is_filled: dict[FieldPath, bool] = {}
     chunk_count = 0
-    for chunk in _read_fields(file, request.unsplit, chunk_rows):
+    for chunk in _read_fields(file, request, chunk_rows):
         chunk_count += 1
         for path, cells in chunk.fields.items():
             is_filled[path] = is_filled.get(path) or bool(cells.notna().any())
@@ -36,7 +36,7 @@ def read_json(
 
     paths = column_paths(is_filled, request.expected)
     names = [".".join(path) for path in paths]
-    chunks = [chunk] if chunk_count == 1 else _read_fields(file, request.unsplit, chunk_rows)
+    chunks = [chunk] if chunk_count == 1 else _read_fields(file, request, chunk_rows)
     for chunk in chunks:
         empty = pd.Series(None, range(chunk.row_count), object)
         columns = []
@@ -49,7 +49,7 @@ def read_json(
 
 
 def _read_fields(
-    file: TextFile, unsplit: Collection[str], chunk_rows: int | None
+    file: TextFile, request: ColumnRequest, chunk_rows: int | None
 ) -> Iterator[_Chunk]:
     records = _read_records(file)
     while chunk := list(islice(records, chunk_rows)):
@@ -57,18 +57,29 @@ def _read_fields(
             raise ValueError("it must hold one object on each line, or one array of objects")
         # Without dtype=object, a missing value turns long account numbers into lossy floats.
         frame = pd.DataFrame(chunk, dtype=object)
-        fields = (split_fields((str(key),), cells, unsplit) for key, cells in frame.items())
-        yield _Chunk(dict(chain.from_iterable(fields)), len(chunk))
+        fields: dict[FieldPath, pd.Series] = {}
+        for key, cells in frame.items():
+            path = (str(key),)
+            fields.update(
+                [(path, cells)]
+                if request.keeps_nesting
+                else split_fields(path, cells, request.unsplit)
+            )
+        yield _Chunk(fields, len(chunk))
 
 
 def _read_records(file: TextFile) -> Iterator[Any]:
     with file.open() as text:
-        lines = filter(None, (line.strip("\ufeff \r\n") for line in text))
-        for line in lines:
-            if line.startswith("["):
-                yield from json.loads(line + text.read())
-            else:
-                yield json.loads(line)
+        for number, padded in enumerate(text, 1):
+            line = padded.strip("\ufeff \r\n")
+            try:
+                if line.startswith("["):
+                    yield from json.loads(f"{line}\n{text.read()}")
+                elif line:
+                    yield json.loads(line)
+            except json.JSONDecodeError as error:
+                place = f"line {number + error.lineno - 1}, column {error.colno}"
+                raise ValueError(f"{error.msg} on {place}") from None
 
 
 def _parse_timestamps(texts: pd.Series) -> pd.Series:

@@ -1,7 +1,7 @@
 """A table before its columns are parsed, with what error messages need to point into its file."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import count
 from typing import Literal
 
@@ -27,6 +27,7 @@ class RawTable:
     line_number: Callable[[int], int] | None = None  # It maps a row to its line in the file.
     notes: tuple[str, ...] = ()
     encoding_doubt: str = ""  # The note on a guessed encoding, which may have garbled the names.
+    malformed: dict[int, str] = field(default_factory=dict)  # Messages on rows that are left empty.
 
     def locate(self, column: str, row: int) -> str:
         """Describe where a cell is, for the start of a message."""

@@ -2,6 +2,7 @@
 
 import unicodedata
 from functools import partial
+from string import ascii_letters, digits
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,8 @@ EMAIL = r"[^\s@]+@[^\s@]+\.[^\s@]+"
 _STANDS_ALONE = (
     r"([^\pL\pN\pM\s]|[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}])"
 )
+# Full-width letters and digits, and the no-break space, look like the ordinary ones.
+_PLAIN_FORMS = {ord(plain) + 0xFEE0: plain for plain in ascii_letters + digits} | {0xA0: " "}
 _MISSING = ["", "N/A", "n/a", "#N/A", "#NA", "NaN", "nan", "NULL", "null"]
 
 
@@ -31,7 +34,9 @@ class FactorizedColumn(NamedTuple):
     uniques: pd.Series
 
     @classmethod
-    def of(cls, values: pd.Series, *, keep_na: bool = False) -> "FactorizedColumn":
+    def of(
+        cls, values: pd.Series, *, keep_na: bool = False, plain_forms: bool = True
+    ) -> "FactorizedColumn":
         codes, distinct = pd.factorize(values.astype("str") if values.dtype == object else values)
         original = pd.Series(distinct).astype("str")
         cleaned = original
@@ -41,6 +46,9 @@ class FactorizedColumn(NamedTuple):
         non_ascii = ~cleaned.str.isascii()
         if non_ascii.any():  # macOS writes an accent as a separate character.
             composed = cleaned[non_ascii].map(partial(unicodedata.normalize, "NFC"))
+            if plain_forms:
+                has_odd_form = composed.str.contains(f"[{''.join(map(chr, _PLAIN_FORMS))}]")
+                composed[has_odd_form] = composed[has_odd_form].str.translate(_PLAIN_FORMS)
             cleaned = cleaned.mask(non_ascii, composed)
         cleaned = cleaned.where(~cleaned.isin(_MISSING if keep_na else [*_MISSING, "NA"]))
         if cleaned.equals(original):
@@ -74,4 +82,8 @@ def split_words(texts: pd.Series) -> tuple[NDArray[np.int32], NDArray[np.int32],
 
 def categories(values: pd.Series) -> pd.Series:
     """Convert text to sorted categories, stripped of spaces. An empty cell is a missing value."""
-    return pd.Series(FactorizedColumn.of(values).to_categorical(), values.index, name=values.name)
+    return pd.Series(
+        FactorizedColumn.of(values, plain_forms=False).to_categorical(),
+        values.index,
+        name=values.name,
+    )

@@ -21,11 +21,15 @@ class BadRows:
     def blank(self, predictions: pd.DataFrame, reader: ColumnReader) -> pd.DataFrame:
         """Return one part's predictions with missing values in its bad rows."""
         self._row_count += len(predictions)
-        if not reader.bad_rows:
+        malformed = {
+            message: np.array([row]) for row, message in reader.raw_table.malformed.items()
+        }
+        rows_by_message = {**malformed, **reader.bad_rows}
+        if not rows_by_message:
             return predictions
-        is_bad = reader.frame.index.isin(np.concatenate(list(reader.bad_rows.values())))
+        is_bad = reader.frame.index.isin(np.concatenate(list(rows_by_message.values())))
         self.positions += reader.frame.index[is_bad].tolist()
-        self._messages += reader.bad_rows
+        self._messages += rows_by_message
         if len(self.positions) == self._row_count:  # There is nothing to save.
             raise_doubts(self._messages, reader.raw_table.name)
         predictions = predictions.astype({"decision": "Int64"})

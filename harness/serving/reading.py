@@ -1,7 +1,7 @@
 """Reading new rows in the same way as the table that a model was fitted on."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,8 @@ import pandas as pd
 
 from harness.data.columns import ColumnReader
 from harness.data.doubts import Check, find_doubts, raise_doubts
-from harness.data.formats import raw_table_from_frame, stream_file
+from harness.data.formats import stream_file
+from harness.data.frames import ColumnRequest, to_raw_table
 from harness.data.personal import concealed
 from harness.data.profile import match_category_case
 from harness.data.raw_table import RawTable
@@ -40,13 +41,15 @@ class NewRows:
         """Yield a reader for each part of the data, once it is known to have the needed columns."""
         habits: dict[str, Any] = {}  # The parts of a file share their number and date formats.
         needed = self._needed_columns()
+        request = ColumnRequest.of(self.task, needed, self.manifest.reading_version == 1)
         if isinstance(data, pd.DataFrame):
             if self._last_reader is None or self._last_reader[0] is not data:
-                raw_table = raw_table_from_frame(data, "the DataFrame", expected_columns=needed)
+                # Its columns keep their types, in which `keep` returns them.
+                raw_table = to_raw_table(data, "the DataFrame", replace(request, text=()))
                 self._last_reader = data, self._reader(raw_table, habits)
             readers: Iterable[ColumnReader] = [self._last_reader[1]]
         else:
-            readers = (self._reader(part, habits) for part in stream_file(data, self.task, needed))
+            readers = (self._reader(part, habits) for part in stream_file(data, self.task, request))
         for reader in readers:
             raise_doubts(find_doubts(self._checks(reader, keep)), reader.raw_table.name)
             self.notes |= dict.fromkeys(reader.raw_table.notes)
