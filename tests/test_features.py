@@ -233,6 +233,15 @@ def test_a_large_table_is_sampled_scored_in_parts_and_cached(monkeypatch):
     assert auc(rows, method="xgboost") > 0.92
 
 
+def test_workers_are_sent_the_cached_text_model():
+    rows = with_text("words", 8000)
+    asked = experiment(rows, label="fraud", method="lightgbm", shots="all", seeds=1)
+    job = make_job(Dataset(asked), only_cell(asked, "lightgbm"))
+    job.pipeline.fit_views(job.data, job.context)
+    (name,) = job.pipeline.cached_files(job.data, job.context, without=())
+    assert name.endswith("arrays.safetensors")
+
+
 def test_trees_learn_from_the_hour_gaps_windows_and_usual_amounts():
     rows = payments(3000).drop(columns=["memo", "zip", "merchant"])
     by_user = rows.groupby("user_id")

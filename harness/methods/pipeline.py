@@ -185,7 +185,9 @@ class Pipeline:
         self, data: TrainingData, context: Context, without: Container[str]
     ) -> dict[str, bytes]:
         """Return the stored weights and features that a fit in another process could reuse."""
-        files: dict[str, bytes] = {}
+        views = self._new_preprocessor().views
+        keys = [key for view in views for key in view.stored_keys(*data.train, context)]
+        files = self._with_cache_scope(context).cache.files(keys, without)
         for prepared in self.prepare(data, context):
             files |= prepared.context.cache.files(prepared.model.stored_keys(), without)
         return files

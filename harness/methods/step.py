@@ -175,6 +175,10 @@ class View(Step, ABC):
     # If so, its context has `units` and `private`. It must store only hashes of those values.
     reads_private: ClassVar[bool] = False
 
+    def stored_keys(self, rows: Rows, labels: Labels, context: Context) -> list[Any]:
+        """The cache keys of work that a fit on these rows could reuse in another process."""
+        return []
+
     def private_inputs(self) -> list[str]:
         """After `fit`: the columns of `context.private` that it may read for new rows."""
         return []

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+import numpy as np
 import pandas as pd
 
 from harness.data.split import inner_folds
@@ -105,7 +106,12 @@ def make_job(dataset: Dataset, cell: Cell, test: RowIds | None = None) -> Job:
     if method.learns_features:
         context = replace(context, units=dataset.table.units, private=dataset.private)
     training_rows = rows.training()
-    data = TrainingData(method_input(dataset, method, training_rows))
+    if np.array_equal(
+        training_rows, context.unlabelled.index
+    ):  # A large table has room for one copy.
+        data = TrainingData(LabelledRows(context.unlabelled, dataset.table.labels[training_rows]))
+    else:
+        data = TrainingData(method_input(dataset, method, training_rows))
     if rows.needs_inner_folds and method.is_calibrated_at(cell.shots):
         data = replace(data, inner_folds=inner_folds(dataset.table, training_rows))
     if note := rows.sampling_note():

@@ -138,9 +138,9 @@ class Cache:
         """Return the file called `name` that belongs to the model with this key."""
         return CacheFile(self._folder / "models" / key_of(self._scope, key) / name)
 
-    def arrays(self, key: Any, compute: Callable[[], Arrays]) -> Arrays:
+    def arrays(self, key: Any, compute: Callable[[], Arrays], name: str = "arrays") -> Arrays:
         """Return the named arrays under this key, which are computed only the first time."""
-        slot = self.slot(key, "arrays.safetensors")
+        slot = self.slot(key, f"{name}.safetensors")
         if stored := slot.parsed(safetensors.numpy.load):
             self.cost.stored_seconds += float(stored.pop("seconds")[0])
             return dict(stored)

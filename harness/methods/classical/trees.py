@@ -26,6 +26,7 @@ _FEW_ROWS = 500
 _MAX_ROUNDS = 1000
 _PATIENCE = 30
 _MIN_VALUES_FOR_THREADS = 500_000  # A matrix with fewer values gets one thread.
+_MAX_CONSTRAINED_ROWS = 100_000  # With more, monotonic constraints only slow the fit down.
 _MAX_FOREST_ROWS = 200_000  # The random forest downsamples the legitimate rows to this number.
 
 
@@ -134,7 +135,7 @@ class Trees(Learner):
             defaults = self.scaled_defaults(len(rows), stops_early=validation is not None)
             matrix = _with_constants(matrix, uninformative_features(rows, labels, context.task))
             is_risk = [int(rises_with_fraud(name)) for name in rows.columns.get_level_values(-1)]
-            if self.takes_constraints and any(is_risk):
+            if self.takes_constraints and any(is_risk) and len(rows) <= _MAX_CONSTRAINED_ROWS:
                 defaults["monotone_constraints"] = tuple(is_risk)
         parameters = {
             **defaults,

@@ -1,6 +1,7 @@
 """The features of `raw` for text, categories of many values and entities."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -32,6 +33,7 @@ class LearnedFeatures:
     encodings: dict[str, TargetEncoding] = field(default_factory=dict)
     scorers: dict[str, TextScorer] = field(default_factory=dict)
     ordered_codes: list[str] = field(default_factory=list)  # Categories that are all digits.
+    _cache_keys: dict[str, list[Any]] = field(default_factory=dict)  # Of the cached scorers.
 
     def fit(
         self, rows: Rows, labels: Labels, context: Context, *, categories: bool, texts: bool
@@ -65,8 +67,8 @@ class LearnedFeatures:
         features = self._code_numbers(rows)
         for key, encoding in self.encodings.items():
             features[key + _RATE] = encoding(_column(key, rows, context))
-        for key, scorer in self.scorers.items():
-            features[key + _SCORE] = scorer(_column(key, rows, context))
+        for key in self.scorers:
+            features[key + _SCORE] = self._score_text(key, _column(key, rows, context), context)
         return pd.DataFrame(features, rows.index)
 
     def save(self) -> State:
@@ -93,16 +95,24 @@ class LearnedFeatures:
             scorer, out_of_fold = fit_text_scorer(values, labels, splits, unlabelled)
             return scorer.to_arrays() | {"out of fold": out_of_fold}
 
-        if len(rows) < _MIN_ROWS_TO_CACHE:
-            arrays = fit()
-        else:  # It is the same for every seed and every learner.
-            digest = digest_of(rows.index.to_numpy(), labels, *(split.known for split in splits))
-            arrays = context.cache.arrays(["text score", text_score.VERSION, key, digest], fit)
+        self._cache_keys |= text_cache_keys([key], rows, labels, context)
+        cache_key = self._cache_keys.get(key)
+        arrays = context.cache.arrays(cache_key, fit) if cache_key else fit()
         out_of_fold = arrays["out of fold"]
         if not np.fmin.reduce(out_of_fold) < np.fmax.reduce(out_of_fold):
             return {}
         self.scorers[key] = TextScorer.from_arrays(arrays)
         return {key + _SCORE: out_of_fold}
+
+    def _score_text(self, key: str, values: pd.Series, context: Context) -> Floats:
+        scorer = self.scorers[key]
+        if key not in self._cache_keys or len(values) < _MIN_ROWS_TO_CACHE:
+            return scorer(values)
+        name = digest_of(values.cat.codes.to_numpy())[:16]
+        cached = context.cache.arrays(
+            self._cache_keys[key], lambda: {"scores": scorer(values)}, name
+        )
+        return cached["scores"]
 
     def _code_numbers(self, rows: Rows) -> dict[str, Floats]:
         """Nearby postcodes, tariff codes and the like mean similar things."""
@@ -112,6 +122,16 @@ class LearnedFeatures:
             numbers = codes.where(codes.str.fullmatch(_SHORT_CODE)).astype("float64")
             features[key + _NUMBER] = np.append(numbers, np.nan)[rows[key].cat.codes]
         return features
+
+
+def text_cache_keys(
+    keys: list[str], rows: Rows, labels: Labels, context: Context
+) -> dict[str, list[Any]]:
+    """A large text column's scores are cached, since every seed and learner needs the same ones."""
+    if not keys or len(rows) < _MIN_ROWS_TO_CACHE or context.units is None:
+        return {}
+    digest = digest_of(rows.index.to_numpy(), labels, context.units[rows.index])
+    return {key: ["text score", text_score.VERSION, key, digest] for key in keys}
 
 
 def _is_ordered(values: pd.Series) -> bool:

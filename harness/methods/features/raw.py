@@ -15,7 +15,7 @@ from harness.data.table import Labels, Matrix, Rows
 from harness.data.task import Task
 from harness.errors import InputError
 from harness.files import Strict
-from harness.methods.features.learned import FEW_CATEGORIES, LearnedFeatures
+from harness.methods.features.learned import FEW_CATEGORIES, LearnedFeatures, text_cache_keys
 from harness.methods.step import Context, View
 from harness.store.state import State
 
@@ -131,7 +131,7 @@ class ColumnEncoder:
         key = str(values.name)
         categories = self.categories.get(key)
         if categories is None:
-            yield key, as_numbers(values).clip(-_MAX_MAGNITUDE, _MAX_MAGNITUDE)
+            yield key, as_numbers(values).clip(-_MAX_MAGNITUDE, _MAX_MAGNITUDE).astype(np.float32)
             return
         # A small batch, such as one period of a stream, need not look up every category.
         if len(values) < len(values.cat.categories):
@@ -189,6 +189,9 @@ class Raw(View):
 
     def apply(self, rows: Rows, context: Context) -> Rows:
         return self._encode(rows, self.learned(rows, context), context)
+
+    def stored_keys(self, rows: Rows, labels: Labels, context: Context) -> list[Any]:
+        return list(text_cache_keys(context.task.text_columns, rows, labels, context).values())
 
     def private_inputs(self) -> list[str]:
         return [*self.learned.encodings, *self.learned.scorers]
