@@ -134,8 +134,11 @@ class Vectorizer(NamedTuple):
         words, word_mapping = self.words.weigh(counts.words, self.words.idf.max(initial=1))
         pairs, pair_mapping = self.pairs.weigh(counts.pairs)
         ngrams, ngram_mapping = self.ngrams.weigh(counts.ngrams)
+        # Most pairs are unknown. Without their empty columns, a product fits in the CPU's cache.
+        known_pairs = np.flatnonzero(np.diff(pair_mapping.indptr))
+        pairs = pairs[:, known_pairs]
         blocks = [
             [word_mapping, _NGRAM_WEIGHT * ngrams @ ngram_mapping, None],
-            [None, None, pair_mapping],
+            [None, None, pair_mapping[known_pairs]],
         ]
         return TextMatrix(hstack([words, pairs], "csr"), block_array(blocks, format="csr"))
