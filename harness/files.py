@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -15,15 +15,21 @@ _MAX_VALUES = 100_000
 _MAX_FILE_BYTES = 2_000_000
 
 
+def exists(path: Path) -> bool:
+    """Unlike `Path.exists`, raise an error such as a denied permission, so that it is reported."""
+    try:
+        path.stat()
+    except FileNotFoundError, NotADirectoryError:
+        return False
+    return True
+
+
 class Strict(BaseModel):
     """An immutable pydantic model that refuses unknown keys."""
 
     model_config = ConfigDict(
         extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False
     )
-
-
-Model = TypeVar("Model", bound=BaseModel)
 
 
 @dataclass(frozen=True)
@@ -146,7 +152,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
     return content
 
 
-def validate(model: type[Model], values: dict[str, Any], place: str) -> Model:
+def validate[Model: BaseModel](model: type[Model], values: dict[str, Any], place: str) -> Model:
     """Build the model, or raise an InputError that starts with `place` and names one problem."""
     try:
         return model.model_validate(values)

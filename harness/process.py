@@ -12,11 +12,9 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from functools import partial
 from itertools import count
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from harness.errors import CellError
-
-Result = TypeVar("Result")
 
 # Between two full garbage collections. Importing torch and transformers takes fewer than this.
 _YOUNG_COLLECTIONS = 500
@@ -40,7 +38,7 @@ class HelperProcess:
         """Whether the process has started and has no call left to answer."""
         return self._pool is not None and self._latest is not None and self._latest.done()
 
-    def submit(self, function: Callable[..., Result], *arguments: Any) -> Future[Result]:
+    def submit[Result](self, function: Callable[..., Result], *arguments: Any) -> Future[Result]:
         import loky
 
         if self._pool is None:
@@ -51,7 +49,7 @@ class HelperProcess:
         self._latest = future
         return future
 
-    def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
+    def call[Result](self, function: Callable[..., Result], *arguments: Any) -> Result:
         import loky
 
         try:
@@ -61,7 +59,7 @@ class HelperProcess:
             raise CellError(f"The {self.name} process died, perhaps for lack of memory.") from None
         return result
 
-    def host(self, make: Callable[..., Result], *arguments: Any) -> Result:
+    def host[Result](self, make: Callable[..., Result], *arguments: Any) -> Result:
         """Create an object in the process, and return a proxy that has its methods."""
         object_id = next(_object_ids)
         released = self._released
@@ -89,7 +87,7 @@ class IsolatedProcess(HelperProcess):
 
     needed = sys.platform == "darwin"
 
-    def host(self, make: Callable[..., Result], *arguments: Any) -> Result:
+    def host[Result](self, make: Callable[..., Result], *arguments: Any) -> Result:
         return super().host(make, *arguments) if self.needed else make(*arguments)
 
 
@@ -100,10 +98,17 @@ def reduce_garbage_collection() -> None:
     garbage: several times while they load, and again at exit.
     """
     gc.set_threshold(*gc.get_threshold()[:2], _YOUNG_COLLECTIONS)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
 
 
-def call_on_one_stack_chunk(function: Callable[[], Result]) -> Result:
+def _skip_last_collection() -> None:
+    gc.freeze()
+    # Triton, which comes with torch for CUDA, would list its uncollected objects as leaks.
+    if "triton" in sys.modules:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+
+
+def call_on_one_stack_chunk[Result](function: Callable[[], Result]) -> Result:
     """Call a function below a frame so large that CPython allocates room for all deeper ones.
 
     CPython keeps frames in chunks of 16 KB, and maps and unmaps one whenever a call crosses their

@@ -150,7 +150,7 @@ def test_every_interval_and_difference_covers_with_clustered_rows():
             ]
 
         first = ByClass(*(part[None] + 2 * label for label, part in enumerate(clustered(1))))
-        second = ByClass(*map(np.add, first, clustered(0.7)))
+        second = ByClass(*map(np.add, first, clustered(0.7), strict=True))
         settings = MetricSettings(
             Rewards(), 0.08, 30, ByClass(*(np.exp(5 + part) for part in clustered(0.5)))
         )

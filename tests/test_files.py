@@ -32,8 +32,8 @@ def claims(seed=0, count=120):
     )
 
 
-def csv(rows, name="saved.csv", before="", after="", encoding="utf-8", **options):
-    text = before + rows.to_csv(index=False, **options) + after
+def csv(rows, name="saved.csv", before="", after="", encoding="utf-8", edit=str, **options):
+    text = before + edit(rows.to_csv(index=False, **options)) + after
     Path(name).write_bytes(text.encode(encoding))
     return name
 
@@ -129,7 +129,7 @@ EQUIVALENT_FILES = {
     "title": lambda f: csv(f, before='Claims; all of them\n"Made on 1 May, 2020",,,,,,,\n\n'),
     "separator line": lambda f: csv(f, before="sep=;\n", sep=";"),
     "empty rows": with_empty_rows,
-    "trailing commas": lambda f: csv(f, lineterminator=",,\n"),
+    "trailing commas": lambda f: csv(f, edit=lambda text: text.replace("\n", ",,\n")),
     "stray spaces": lambda f: csv((" " + f.astype(str).fillna("NA") + " ").add_prefix(" ")),
     "all quoted": lambda f: csv(f, quoting=1),
     **{

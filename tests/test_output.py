@@ -81,10 +81,31 @@ def test_a_report_in_a_read_only_folder_gets_one_message(folder):
     assert f"Cannot write {folder}" in message and "Permission denied" in message
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX permissions")
+@pytest.mark.parametrize(
+    "command", ["run locked/a.csv --label a", "table locked/run", "predict locked/model a.csv"]
+)
+def test_a_path_that_may_not_be_read_is_not_called_missing(command):
+    without_override = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"]
+    as_user = without_override if os.getuid() == 0 else []
+    Path("locked").mkdir(mode=0)
+    try:
+        message = only_message([*as_user, *HARNESS, *command.split()])
+    finally:
+        Path("locked").chmod(0o755)
+    assert "Permission denied" in message
+
+
 def test_a_write_whose_draft_cannot_be_removed_either_gets_a_message():
     Path("plots").write_text("a file, where a folder is needed")
     with pytest.raises(StoreError, match="Cannot write plots"):
         put(Path("plots/roc.png"), b"")
+
+
+def test_nothing_is_printed_after_a_runs_last_message(tiny):
+    options = ["-m", "llm", "-t", "list", "-k", 0, "--test-rows", 4, "--model", tiny]
+    done = subprocess.run([*HARNESS, "run", "simulated", *map(str, options)], capture_output=True)
+    assert done.stderr.splitlines()[-1].startswith(b"Stored in runs/simulated.")
 
 
 def test_any_other_refusal_of_the_system_gets_a_message(call):

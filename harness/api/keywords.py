@@ -5,19 +5,17 @@ import re
 import textwrap
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, ParamSpec, Protocol, TypeVar, cast, overload
+from typing import Any, Protocol, cast, overload
 
 import pandas as pd
 
-from harness.config.experiment import Command, parse_experiment
+from harness.config.experiment import Experiment, parse_experiment
 from harness.config.frames import ArrowTable, LazyFrame
 from harness.config.option import OptionHelp, Options, describe_options
 from harness.methods.plugins.loading import load_plugins, register_values
 from harness.running.unused import refuse_for_command
 
 TaskLike = str | Path | pd.DataFrame | ArrowTable | LazyFrame
-Keywords = ParamSpec("Keywords")
-Result = TypeVar("Result", covariant=True)
 
 _WIDTH = 88
 # For types without a simple name, by what a flag's help shows in their place.
@@ -30,7 +28,9 @@ _TYPE_NAMES = {
 }
 
 
-def read_keywords(command: type[Command], task: TaskLike, keywords: dict[str, Any]) -> Command:
+def read_keywords[Command: Experiment](
+    command: type[Command], task: TaskLike, keywords: dict[str, Any]
+) -> Command:
     """Validate a command's keywords, and register the user's methods that they name."""
     options = parse_experiment(command, task, with_method_names(keywords))
     refuse_for_command(options, command.unused)
@@ -44,7 +44,7 @@ def with_method_names(keywords: dict[str, Any]) -> dict[str, Any]:
     return keywords | {key: register_values(keywords[key]) for key in keys}
 
 
-class Function(Protocol[Keywords, Result]):
+class Function[**Keywords, Result](Protocol):
     """Editors complete keywords from the first two forms.
 
     The third accepts the shorthands that validation allows, such as one name for a list of them.
@@ -62,7 +62,7 @@ class Function(Protocol[Keywords, Result]):
     def __call__(self, *arguments: Any, **options: Any) -> Result: ...
 
 
-def takes(
+def takes[**Keywords, Result](
     options: Callable[Keywords, Options],
 ) -> Callable[[Callable[..., Result]], Function[Keywords, Result]]:
     """List these options in a function's signature, and in its docstring's Parameters."""

@@ -19,7 +19,7 @@ def printed_metrics(metrics: list[str] | None, format: str) -> list[str]:
 
 
 def print_results(
-    results: "pd.DataFrame", format: str, rows: Sequence[str] = (), columns: Sequence[str] = ()
+    results: pd.DataFrame, format: str, rows: Sequence[str] = (), columns: Sequence[str] = ()
 ) -> None:
     from harness.report import layout
 
@@ -30,7 +30,7 @@ def print_results(
 
 
 def print_as(
-    format: str, records: "pd.DataFrame", arrange: Callable[["pd.DataFrame"], Iterable["Grid"]]
+    format: str, records: pd.DataFrame, arrange: Callable[[pd.DataFrame], Iterable[Grid]]
 ) -> None:
     """CSV and JSON hold the records as they are. The other formats hold `arrange`'s tables."""
     from harness.report import formats

@@ -57,7 +57,7 @@ def explain(task: TaskName, format: TableFormat = "terminal", **options: Any) ->
     print_as(format, harness.explain(task, **options), arrange_weights)
 
 
-def _print(results: Any, format: str, arrange: Callable[[Any], Iterable["Grid"]]) -> None:
+def _print(results: Any, format: str, arrange: Callable[[Any], Iterable[Grid]]) -> None:
     """CSV and JSON hold only the summary. The other tables are files."""
     from harness.progress import logger
 

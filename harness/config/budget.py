@@ -16,7 +16,7 @@ class Budget:
     is_share: bool
 
     @classmethod
-    def parse(cls, value: Any) -> "Budget":
+    def parse(cls, value: Any) -> Budget:
         if isinstance(value, Budget):
             return value
         if match := re.fullmatch(r"(\d*\.?\d+(?:e-\d\d?)?) ?(%?)", str(value).strip()):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 from harness.config.data import DataOptions
 from harness.config.methods import (
@@ -65,11 +65,7 @@ class Experiment(
         return self.model_copy(update={name: path for name, path in resolved.items() if path})
 
 
-Group = TypeVar("Group", bound=Options)
-Command = TypeVar("Command", bound=Experiment)
-
-
-def parse_options(
+def parse_options[Group: Options](
     group: type[Group], values: Mapping[str, Any], place: str = "The options"
 ) -> Group:
     """Validate options. None stands for an option's default."""
@@ -81,7 +77,9 @@ def parse_options(
     return validate(group, known, place)
 
 
-def parse_experiment(command: type[Command], task: Any, keywords: Mapping[str, Any]) -> Command:
+def parse_experiment[Command: Experiment](
+    command: type[Command], task: Any, keywords: Mapping[str, Any]
+) -> Command:
     """`task` is a task, a data file, a DataFrame, or an experiment file that keywords override."""
     if not isinstance(task, str | Path):
         return parse_options(command, {**keywords, "data": task})

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,8 +16,6 @@ from harness.data.number_columns import read_durations, read_numbers, read_times
 from harness.data.raw_table import RawTable
 from harness.data.task import Format
 from harness.data.time_columns import Moments, read_moments
-
-Result = TypeVar("Result")
 
 
 @dataclass
@@ -92,7 +90,7 @@ class ColumnReader(Cells):
             return numeric_dates.calendar_seconds(seconds, self.task.time_unit)
         return seconds * np.nan if self.clock(key) in ("time-of-day", "duration") else seconds
 
-    def _once(self, read: Callable[[Cells, str], Result], key: str) -> Result:
+    def _once[Result](self, read: Callable[[Cells, str], Result], key: str) -> Result:
         if (key, read) not in self._results:
             self._results[key, read] = read(self, key)
         result: Result = self._results[key, read]

@@ -20,6 +20,7 @@ from harness.data.task import Task
 from harness.data.text_files import TextFile
 from harness.data.workbooks import read_workbook
 from harness.errors import InputError, first_line
+from harness.files import exists
 
 _ROWS_PER_CHUNK = 100_000
 _FORMATS_BY_SUFFIX = {
@@ -63,7 +64,7 @@ def _read_chunks(
     *,
     whole: bool,
 ) -> Iterator[RawTable]:
-    if not path.is_file() and not path.is_dir():
+    if not exists(path) or not (path.is_file() or path.is_dir()):
         raise InputError(f"There is no file {path}.")
     format_name = detect_file_format(path)
     chunk_rows = None if whole else _ROWS_PER_CHUNK

@@ -83,7 +83,7 @@ def merge_groups(first: Groups, second: Groups) -> Groups:
 def merge_groups_unless_huge(first: Groups, second: Groups) -> Groups | None:
     """Merge two groupings, or return None if that chains much of the table into one group."""
     groups = merge_groups(first, second)
-    largest = max(np.bincount(first).max(), np.bincount(second).max())
+    largest = int(max(np.bincount(first).max(), np.bincount(second).max()))
     allowed = max(_MAX_GROUP_SHARE * len(groups), 2 * largest)
     return groups if np.bincount(groups).max() <= allowed else None
 

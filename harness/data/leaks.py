@@ -168,7 +168,7 @@ def _assign_bins(values: pd.Series, labels: Labels) -> NDArray[np.intp]:
     if values.dtype.kind not in ("f", "M"):
         return pd.factorize(values, use_na_sentinel=False)[0]
     # Each class supplies half of the bin edges, and fewer frauds get fewer bins.
-    edges_per_class = min(_MAX_BINS, labels.sum() // 5) // 2 + 1
+    edges_per_class = min(_MAX_BINS, int(labels.sum()) // 5) // 2 + 1
     quantiles = np.linspace(0, 1, edges_per_class)
     ranks = values.rank(method="dense").fillna(0)
     edges = [np.quantile(ranks[labels == label], quantiles, method="lower") for label in (0, 1)]

@@ -34,7 +34,7 @@ class Profile(BaseModel):
     trend: int = 0  # It is 1 if the feature rose over time, and -1 if it fell.
 
     @classmethod
-    def of(cls, values: pd.Series, times: pd.Series | None, *, private: bool) -> "Profile":
+    def of(cls, values: pd.Series, times: pd.Series | None, *, private: bool) -> Profile:
         """Profile a feature. No value of a `private` feature is recorded."""
         profile = cls()
         if isinstance(values.dtype, pd.CategoricalDtype) and not private:

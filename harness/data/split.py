@@ -45,14 +45,14 @@ class Subset:
     def fraud_rate(self) -> float:
         return len(self.fraud) / len(self)
 
-    def sample(self, count: Count) -> "Subset":
+    def sample(self, count: Count) -> Subset:
         """Take the first rows of each class, up to half of them fraud. Samples are nested."""
         if count == "all" or count >= len(self):
             return self
         fraud = self.fraud[: count // 2]
         return Subset(self.legitimate[: count - len(fraud)], fraud)
 
-    def first(self, sizes: tuple[int, int]) -> "Subset":
+    def first(self, sizes: tuple[int, int]) -> Subset:
         """Take this many legitimate rows and this many frauds, from the start of each class."""
         return Subset(self.legitimate[: sizes[0]], self.fraud[: sizes[1]])
 
@@ -214,7 +214,7 @@ class Splitter:
         """Give each row the side that `rule` picks for its unit's midpoint, from 0 to 1."""
         sides = np.zeros(len(self._sizes), np.int8)
         for members, sizes in self._sequences:
-            midpoints = (np.cumsum(sizes) - sizes / 2) / max(1, sizes.sum())
+            midpoints = (np.cumsum(sizes) - sizes / 2) / max(1, int(sizes.sum()))
             sides[members] = rule(midpoints)
         return sides[self._groups]
 

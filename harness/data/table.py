@@ -121,7 +121,7 @@ class Table:
             groups = merge_or_choose_groups(accounts, groups, labels)
         return pd.factorize(groups)[0]
 
-    def with_personal(self, columns: list[str]) -> "Table":
+    def with_personal(self, columns: list[str]) -> Table:
         """Return a copy in which these columns, if they are features, are personal too."""
         added = [key for key in columns if key in self.features]
         return replace(self, task=_with_personal(self.task, added))

@@ -125,7 +125,7 @@ def _read_written_dates(cells: Cells, key: str) -> Moments:
         cells.reject_cells(key, in_unknown_zone, problem)
 
     def to_rows(times: pd.Series) -> pd.Series:
-        per_row = column.to_rows(times.reindex(column.uniques.index), np.datetime64("NaT"))
+        per_row = column.to_rows(times.reindex(column.uniques.index), np.datetime64("NaT", "us"))
         return pd.Series(per_row, cells.frame.index, "datetime64[us]", key)
 
     local_rows = to_rows(local)

@@ -36,7 +36,7 @@ class FactorizedColumn(NamedTuple):
     @classmethod
     def of(
         cls, values: pd.Series, *, keep_na: bool = False, plain_forms: bool = True
-    ) -> "FactorizedColumn":
+    ) -> FactorizedColumn:
         codes, distinct = pd.factorize(values.astype("str") if values.dtype == object else values)
         original = pd.Series(distinct).astype("str")
         cleaned = original

@@ -42,7 +42,7 @@ class LayerPrefix:
         fast = self.packed and self.packed.attend(query, scale, row_logsumexp)
         return fast or attend(query.to(self.keys.dtype), self.keys, self.values, scale)
 
-    def extended(self, more: "LayerPrefix") -> "LayerPrefix":
+    def extended(self, more: LayerPrefix) -> LayerPrefix:
         """Return a KV cache with the tokens of `more` appended."""
         return LayerPrefix(
             torch.cat([self.keys, more.keys], 2), torch.cat([self.values, more.values], 2)

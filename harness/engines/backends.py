@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib.util import find_spec
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 from weakref import WeakSet
 
 from harness.config.choices import Backend, Dtype
@@ -24,8 +24,6 @@ from harness.engines.models import (
 )
 from harness.engines.options import public_options, public_url
 from harness.errors import CellError, HarnessError, InputError, suggest
-
-Result = TypeVar("Result")
 
 # These engine options describe a cluster's machines, which may differ from this one.
 CLUSTER_DEVICE = "default_device"
@@ -160,7 +158,7 @@ def _vllm_can_run(model: Model, device: str) -> bool:
 class Engines:
     """Holds at most one loaded engine. Requesting a different one frees the current one first."""
 
-    _instances: ClassVar["WeakSet[Engines]"] = WeakSet()
+    _instances: ClassVar[WeakSet[Engines]] = WeakSet()
 
     def __init__(self) -> None:
         self._instances.add(self)
@@ -186,7 +184,7 @@ class Engines:
                 self._failures[spec] = str(error)
         raise CellError(self._failures[spec])
 
-    def beside(self, work: Callable[[], Result]) -> Result:
+    def beside[Result](self, work: Callable[[], Result]) -> Result:
         """Run `work`, which uses another model, without unloading the engine if possible.
 
         If memory runs out, the engine is closed and `work` runs again. The engine's next start

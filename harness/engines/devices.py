@@ -104,7 +104,7 @@ def _nvidia_gpu() -> str | None:
     command = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
     try:
         result = subprocess.run(command, capture_output=True, text=True, check=True, timeout=10)
-    except (OSError, subprocess.SubprocessError):
+    except OSError, subprocess.SubprocessError:
         return None
     name, _, driver = result.stdout.partition("\n")[0].rpartition(", ")
     return f"{name}, driver {driver}" if name else None

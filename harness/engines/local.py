@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -28,8 +28,6 @@ _CPU_TOKENS = 1024
 _GPU_TOKENS = 32768
 _SMALL_GPU_TOKENS = 2048
 _MIN_BATCH_TOKENS = 16
-
-Result = TypeVar("Result")
 
 
 class LocalEngine:
@@ -62,7 +60,7 @@ class LocalEngine:
             indices = [index for group in groups for index in group]
             yield indices, states.repeat([*map(len, groups)], 0)
 
-    def _by_prefix(
+    def _by_prefix[Result](
         self, prompts: Sequence[Prompt], compute: Callable[[list[Prompt]], Result]
     ) -> Iterator[tuple[list[list[int]], Result]]:
         for _, same_prefix in groupby(
@@ -76,7 +74,7 @@ class LocalEngine:
                 yield groups[done : done + len(batch)], result
                 done += len(batch)
 
-    def _run_batches(
+    def _run_batches[Result](
         self, queue: list[Prompt], compute: Callable[[list[Prompt]], Result]
     ) -> Iterator[tuple[list[Prompt], Result]]:
         """Run prompts that share a prefix, in order. Halve the batch size if memory runs out."""
@@ -120,7 +118,7 @@ class LocalEngine:
         return self.forward.states([prompt.tail for prompt in batch]).float().cpu().numpy()
 
     def _plan_batches(self, queue: list[Prompt]) -> list[list[Prompt]]:
-        costs = [0, *map(self.forward.cost, queue[1:], queue)]
+        costs = [0, *map(self.forward.cost, queue[1:], queue, strict=False)]
         cumulative = np.cumsum(costs)
         batches = []
         start = 0

@@ -5,11 +5,9 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 from harness.errors import CellError
-
-Result = TypeVar("Result")
 
 # Only CUDA's allocator has an exception class for running out of memory. MPS, cuBLAS and the CPU
 # allocator raise a RuntimeError, which has to be recognised by its message.
@@ -48,7 +46,7 @@ def free_memory() -> None:
         torch.mps.empty_cache()
 
 
-def with_peak_memory(work: Callable[[], Result]) -> tuple[Result, int]:
+def with_peak_memory[Result](work: Callable[[], Result]) -> tuple[Result, int]:
     """Return the result of `work` and its peak bytes on the current CUDA device, or 0 bytes."""
     import torch
 

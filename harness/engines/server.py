@@ -109,7 +109,7 @@ class ServerEngine:
         try:
             cards: list[dict[str, Any]] = self._request("/v1/models")["data"]
             names = [(str(card["id"]), str(card.get("root") or card["id"])) for card in cards]
-        except (LookupError, TypeError, AttributeError):
+        except LookupError, TypeError, AttributeError:
             raise CellError(f"{self._name} does not list its models as vLLM does.") from None
         model_paths = {Path(self._model), Path(self._model).resolve()}
         for card, known_as in zip(cards, names, strict=True):
@@ -135,7 +135,7 @@ class ServerEngine:
                 raise CellError(f"{self._name} scored another model or a truncated prompt.")
             log_probs = reply["choices"][0]["logprobs"]["top_logprobs"][0]
             values = {token: float(log_probs.get(f"token_id:{token}", "-inf")) for token in tokens}
-        except (LookupError, TypeError, AttributeError, ValueError):
+        except LookupError, TypeError, AttributeError, ValueError:
             raise CellError(f"{self._name} answered without log-probabilities.") from None
         return {token: value for token, value in values.items() if value > _MINUS_INFINITY}
 

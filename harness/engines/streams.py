@@ -6,12 +6,8 @@ move its result between their caches. Cores that each take a whole batch do neit
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 import torch
-
-Job = TypeVar("Job")
-Result = TypeVar("Result")
 
 
 def count_streams() -> int:
@@ -19,7 +15,7 @@ def count_streams() -> int:
     return next(count for count in (4, 3, 2, 1) if torch.get_num_threads() % count == 0)
 
 
-def run_in_streams(
+def run_in_streams[Job, Result](
     work: Callable[[Job], Result], jobs: Sequence[Job], streams: int
 ) -> Iterator[Result]:
     """Run the jobs in `streams` threads, and yield the results in the order of the jobs."""

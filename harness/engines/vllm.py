@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 from harness.engines.base import Prompt, ScoredBatch, group_duplicates
 from harness.engines.models import Model
@@ -18,8 +18,6 @@ from harness.engines.questions import (
 )
 from harness.errors import CellError
 from harness.process import HelperProcess
-
-Result = TypeVar("Result")
 
 _PROMPTS_AT_ONCE = 256
 _MAX_MESSAGE_LENGTH = 500
@@ -42,7 +40,7 @@ def supports(architectures: list[str]) -> bool:
     """Return whether the installed vLLM can score a model with one of these architectures."""
     try:
         from vllm import ModelRegistry, SamplingParams
-    except (ImportError, OSError):  # installed, but for another CUDA or torch
+    except ImportError, OSError:  # installed, but for another CUDA or torch
         return False
     supported = ModelRegistry.get_supported_archs()
     return hasattr(SamplingParams, "logprob_token_ids") and any(
@@ -100,7 +98,9 @@ class VllmEngine:
             self.alive = False
             self._helper.close()
 
-    def _call(self, failure: str, function: Callable[..., Result], *arguments: Any) -> Result:
+    def _call[Result](
+        self, failure: str, function: Callable[..., Result], *arguments: Any
+    ) -> Result:
         """Call a function in the helper. An error closes the engine, as its state is unknown."""
         try:
             return self._helper.call(function, *arguments)

@@ -20,7 +20,7 @@ class Confusion(NamedTuple):
     passed: Floats  # True negatives.
 
     @classmethod
-    def from_rates(cls, fraud_rate: float, recall: Floats, fpr: Floats) -> "Confusion":
+    def from_rates(cls, fraud_rate: float, recall: Floats, fpr: Floats) -> Confusion:
         legitimate_rate = 1 - fraud_rate
         return cls(
             fraud_rate * recall,

@@ -30,7 +30,7 @@ class Estimate(NamedTuple):
     sources: Callable[[], VarianceSources] | None = None  # A paired test needs them.
     limits: tuple[float, float] = (0, 1)  # The range of values that the metric can take.
 
-    def bounds_only(self, reason: str) -> "Estimate":
+    def bounds_only(self, reason: str) -> Estimate:
         """Withhold the value and keep the interval. An empty `reason` changes nothing."""
         return self._replace(value=None, status="bound", note=reason) if reason else self
 

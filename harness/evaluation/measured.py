@@ -47,7 +47,7 @@ class Measurement:
     sizes: Sizes
     review: ReviewOptions
     _estimates: dict[str, Estimate] = field(default_factory=dict, init=False)
-    _subsamples: dict[Sizes, "Measurement"] = field(default_factory=dict, init=False)
+    _subsamples: dict[Sizes, Measurement] = field(default_factory=dict, init=False)
 
     @cached_property
     def sample(self) -> Sample:
@@ -101,7 +101,7 @@ class Measurement:
             notes.append("based on uncalibrated probabilities")
         return estimate._replace(note=join_notes(*notes))
 
-    def minus(self, other: "Measurement", metric: str) -> Difference | None:
+    def minus(self, other: Measurement, metric: str) -> Difference | None:
         """Return the paired difference on the test rows and seeds that both results have.
 
         It is None if they share no seed, or too few rows for the metric.
@@ -114,7 +114,7 @@ class Measurement:
         second = other._subsample(shared)._estimate_on_seeds(metric, seeds)
         return difference(first, second) if first.status == second.status == "ok" else None
 
-    def _subsample(self, sizes: Sizes) -> "Measurement":
+    def _subsample(self, sizes: Sizes) -> Measurement:
         if sizes == self.sizes:
             return self
         return self._subsamples.setdefault(sizes, Measurement(self.result, sizes, self.review))

@@ -58,7 +58,7 @@ def _worth_reviewing(sample: Sample, amounts: ByClass, review_cost: float) -> Sa
     """
     if sample.probabilities is None or np.isnan(amounts.legitimate).any():
         return sample
-    losses = ByClass(*map(np.multiply, sample.probabilities, amounts))
+    losses = ByClass(*map(np.multiply, sample.probabilities, amounts, strict=True))
     flagged = ByClass(losses.legitimate > review_cost, losses.fraud > review_cost)
     return replace(sample, scores=losses, flagged=flagged)
 
@@ -67,9 +67,11 @@ def _within_budget(candidates: Sample, budget: float) -> Sample:
     """Keep as many of the highest-scoring flags as the budget allows."""
     if (_flagged_share(candidates) <= budget).all():
         return candidates
-    priorities = ByClass(*map(_flags_first, candidates.flagged, candidates.scores))
+    priorities = ByClass(*map(_flags_first, candidates.flagged, candidates.scores, strict=True))
     affordable = flag_top_share(replace(candidates, scores=priorities), budget)
-    return replace(candidates, flagged=ByClass(*map(np.multiply, candidates.flagged, affordable)))
+    return replace(
+        candidates, flagged=ByClass(*map(np.multiply, candidates.flagged, affordable, strict=True))
+    )
 
 
 def _flags_first(flagged: Floats, scores: Floats) -> Floats:

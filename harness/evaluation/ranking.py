@@ -36,8 +36,10 @@ def average_precision(sample: Sample) -> Estimate:
     """Estimate the average precision, with the variance of its influence function."""
     legitimate_rows, frauds = sample.sizes
     sorted_legitimate, thresholds = sample.sorted_scores  # Each fraud's score is a threshold.
-    caught = frauds - np.array(list(map(np.searchsorted, thresholds, thresholds)))
-    alarms = legitimate_rows - np.array(list(map(np.searchsorted, sorted_legitimate, thresholds)))
+    caught = frauds - np.array(list(map(np.searchsorted, thresholds, thresholds, strict=True)))
+    alarms = legitimate_rows - np.array(
+        list(map(np.searchsorted, sorted_legitimate, thresholds, strict=True))
+    )
     recall = caught / frauds
     fpr = alarms / legitimate_rows
     precision = sample.precision(recall, fpr)

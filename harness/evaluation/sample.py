@@ -21,7 +21,7 @@ class ByClass(NamedTuple):
     legitimate: NDArray[Any]
     fraud: NDArray[Any]
 
-    def select_seeds(self, positions: list[int]) -> "ByClass":
+    def select_seeds(self, positions: list[int]) -> ByClass:
         return ByClass(self.legitimate[positions], self.fraud[positions])
 
 
@@ -71,7 +71,7 @@ class Sample:
     @cached_property
     def clusters(self) -> tuple[Clusters, Clusters]:
         """The clusters of the legitimate rows, and those of the frauds."""
-        legitimate, fraud = map(Clusters, self.scores, self.groups or (None, None))
+        legitimate, fraud = map(Clusters, self.scores, self.groups or (None, None), strict=True)
         if not self.overlapping_folds:
             return legitimate, fraud
         inflation = fold_inflation(self.overlapping_folds, *auc_against_chance(legitimate, fraud))
@@ -87,7 +87,7 @@ class Sample:
     def recall_bounds(self) -> tuple[Floats, Floats]:
         return self.clusters[1].bounds(self.caught, self.flagged.fraud)
 
-    def select_seeds(self, positions: list[int]) -> "Sample":
+    def select_seeds(self, positions: list[int]) -> Sample:
         return replace(
             self,
             scores=self.scores.select_seeds(positions),

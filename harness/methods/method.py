@@ -44,7 +44,7 @@ class StepSpec:
             step.cache_name = self.code.key
         return step
 
-    def with_settings(self, changes: dict[str, Any]) -> "StepSpec":
+    def with_settings(self, changes: dict[str, Any]) -> StepSpec:
         return replace(self, settings=self.settings.model_copy(update=changes))
 
 

@@ -159,7 +159,7 @@ class MethodName(NamedTuple):
     column: str | None = None
 
     @classmethod
-    def parse(cls, text: str) -> "MethodName":
+    def parse(cls, text: str) -> MethodName:
         name, _, rest = text.partition(":")
         learner = find_step(name)
         if learner is None or not issubclass(learner, Learner):

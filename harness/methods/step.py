@@ -29,11 +29,11 @@ class LabelledRows(NamedTuple):
     rows: Rows
     labels: Labels
 
-    def take(self, positions: Positions) -> "LabelledRows":
+    def take(self, positions: Positions) -> LabelledRows:
         return LabelledRows(self.rows.iloc[positions], self.labels[positions])
 
     @classmethod
-    def concatenate(cls, parts: "list[LabelledRows]") -> "LabelledRows":
+    def concatenate(cls, parts: list[LabelledRows]) -> LabelledRows:
         rows, labels = zip(*parts, strict=True)
         return cls(pd.concat(rows), np.concatenate(labels))
 
@@ -65,7 +65,7 @@ class Context:
         """Show what the step is doing in the progress bar."""
         self.runtime.report(activity)
 
-    def with_validation(self, validation: LabelledRows | None) -> "Context":
+    def with_validation(self, validation: LabelledRows | None) -> Context:
         return replace(self, validation=validation)
 
     def amounts(self, rows: Rows) -> NDArray[np.float64]:

@@ -100,7 +100,7 @@ class Mask:
     by_form: bool = False  # whether a known format, such as an IP address, changed any text
 
     @classmethod
-    def of(cls, rows: Rows, personal: list[str]) -> "Mask":
+    def of(cls, rows: Rows, personal: list[str]) -> Mask:
         """Find what to mask in `rows`. The columns in `personal` are masked entirely."""
         numeric_keys = rows.select_dtypes("float").columns
         text_keys = rows.select_dtypes("category").columns

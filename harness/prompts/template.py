@@ -79,7 +79,7 @@ class Template:
     source: str
 
     @classmethod
-    def load(cls, name: str) -> "Template":
+    def load(cls, name: str) -> Template:
         path = TEMPLATES.find(name)
         template = cls(path, read_text(path))
         blocks = set(template._compiled.template.blocks)

@@ -37,8 +37,8 @@ def _unescaped(value: Any) -> Any:
     return value._stored if isinstance(value, Text) else value
 
 
-def _comparison(compare: Callable[[Any, Any], bool]) -> Callable[["Text", Any], Any]:
-    def method(self: "Text", other: Any) -> Any:
+def _comparison(compare: Callable[[Any, Any], bool]) -> Callable[[Text, Any], Any]:
+    def method(self: Text, other: Any) -> Any:
         if not isinstance(other, str):
             return NotImplemented
         return compare(self._stored, _unescaped(other))

@@ -24,7 +24,7 @@ class Cell:
     """The base class of all cells. `make_cell` chooses the subclass."""
 
     __slots__ = ()
-    column: "ColumnInfo"
+    column: ColumnInfo
     text: str
     _stored: Any
     trace: int | None  # the column's index, if its text is being traced through the output
@@ -150,7 +150,7 @@ class MissingCell(Cell):
     __len__ = __iter__ = __contains__ = __getitem__ = _raise_missing
 
 
-def make_cell(column: "ColumnInfo", text: str, value: Any, trace: int | None = None) -> Cell:
+def make_cell(column: ColumnInfo, text: str, value: Any, trace: int | None = None) -> Cell:
     """Create a cell of the class that matches the value's type."""
     cell: Cell
     if isinstance(value, str):

@@ -28,7 +28,6 @@ _LIBRARIES = (
     "lightgbm",
     "xgboost",
     "stable-baselines3",
-    "torch-geometric",
 )
 
 

@@ -39,7 +39,7 @@ class Cell:
             for name, value in sorted(settings.items())
         )
 
-    def in_fold(self, fold: int) -> "Cell":
+    def in_fold(self, fold: int) -> Cell:
         return replace(self, fold=fold)
 
 

@@ -39,7 +39,7 @@ class Job:
     def prepare(self) -> Iterator[PreparedModel]:
         return self.pipeline.prepare(self.data, self.context)
 
-    def with_runtime(self, runtime: Runtime) -> "Job":
+    def with_runtime(self, runtime: Runtime) -> Job:
         return replace(self, context=replace(self.context, runtime=runtime))
 
     def run(self) -> Iterator[Outcome]:

@@ -19,7 +19,7 @@ class Assignment:
     planned: PlannedCell
     shard: RowIds | None = None
     reports_fit: bool = True  # Of a cell's shards, only the first does.
-    followers: list["Assignment"] = field(default_factory=list)  # They wait for its tuned weights.
+    followers: list[Assignment] = field(default_factory=list)  # They wait for its tuned weights.
     attempts: int = 0
 
 

@@ -34,9 +34,7 @@ class AccountHistory:
     # the same time, amount and accounts. Only the columns that all later rows have are kept.
     fingerprints: pd.DataFrame | None = None
 
-    def extended(
-        self, new: EventLog, fingerprints: pd.DataFrame
-    ) -> tuple["AccountHistory", RowIds]:
+    def extended(self, new: EventLog, fingerprints: pd.DataFrame) -> tuple[AccountHistory, RowIds]:
         """Return a history that includes these rows, and their ids. No row is added twice."""
         known = fingerprints[:0] if self.fingerprints is None else self.fingerprints
         shared_columns = known.columns.intersection(fingerprints.columns)
@@ -58,7 +56,7 @@ class AccountHistory:
         fingerprints = pd.concat([known, fingerprints[is_unseen]], ignore_index=True)
         return replace(self, log=log, fingerprints=fingerprints), ids
 
-    def without(self, ids: RowIds) -> "AccountHistory":
+    def without(self, ids: RowIds) -> AccountHistory:
         """Return a history without these rows, none of which was saved with the model."""
         if not len(ids) or self.fingerprints is None:
             return self

@@ -21,14 +21,14 @@ class EventLog:
     columns: Rows  # The rows' features. It has no columns unless the method uses a graph.
 
     @classmethod
-    def of(cls, events: Events, columns: Rows) -> "EventLog":
+    def of(cls, events: Events, columns: Rows) -> EventLog:
         fields = {"time": events.times, "amount": events.amounts}
         fields |= {f"account {number}": hashes for number, hashes in enumerate(events.accounts.T)}
         available = {name: values for name, values in fields.items() if values is not None}
         return cls(pd.DataFrame(available, range(len(columns))), columns.reset_index(drop=True))
 
     @classmethod
-    def concatenate(cls, parts: list["EventLog"]) -> "EventLog":
+    def concatenate(cls, parts: list[EventLog]) -> EventLog:
         events = pd.concat([part.events for part in parts], ignore_index=True)
         columns = {
             name: _concatenate_column([part.columns[name] for part in parts])
@@ -41,14 +41,14 @@ class EventLog:
         """Whether it keeps the rows' features, as it does for a method that uses a graph."""
         return bool(len(self.columns.columns))
 
-    def rows(self, selection: slice | NDArray[np.bool_]) -> "EventLog":
+    def rows(self, selection: slice | NDArray[np.bool_]) -> EventLog:
         return EventLog(self.events[selection], self.columns[selection])
 
-    def with_fingerprints(self, fingerprints: pd.DataFrame) -> "EventLog":
+    def with_fingerprints(self, fingerprints: pd.DataFrame) -> EventLog:
         """Return the log with more columns, which `find` then compares as well."""
         return EventLog(self.events.join(fingerprints.set_axis(self.events.index)), self.columns)
 
-    def find(self, new: "EventLog") -> RowIds:
+    def find(self, new: EventLog) -> RowIds:
         """Return each new row's position in this log, or -1 if it is not there."""
         candidates = np.arange(len(self.events))
         if "time" in self.events:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from harness.data.entities import history_feature_names
 from harness.errors import InputError
+from harness.files import exists
 from harness.methods.storage import IF_DAMAGED, SavedPipeline, SavedStep
 from harness.progress import logger
 from harness.serving.manifest import FORMAT, ModelManifest
@@ -25,8 +26,8 @@ class SavedModel:
     past: Files | None  # The earlier rows, if its features need them.
 
     @classmethod
-    def read(cls, folder: Path) -> "SavedModel":
-        if not (folder / _MANIFEST).is_file():
+    def read(cls, folder: Path) -> SavedModel:
+        if not exists(folder / _MANIFEST):
             raise InputError(f"{folder} holds no model. Name a folder that `harness fit` wrote.")
         content = read_record(folder / _MANIFEST, _MANIFEST_KEYS, FORMAT, IF_DAMAGED)
         with reading(folder / _MANIFEST, IF_DAMAGED):

@@ -92,17 +92,17 @@ class Cache:
         self._scope = scope
         self.cost = Cost()
 
-    def moved(self, folder: Path) -> "Cache":
+    def moved(self, folder: Path) -> Cache:
         """Return a cache with the same scope in another folder, such as a worker's."""
         return Cache(folder, self._scope)
 
-    def within(self, scope: Any) -> "Cache":
+    def within(self, scope: Any) -> Cache:
         """Return a narrower cache, for outputs that depend on more than the data and its split."""
         narrower = copy(self)
         narrower._scope = key_of(self._scope, scope)
         return narrower
 
-    def unscoped(self) -> "Cache":
+    def unscoped(self) -> Cache:
         """Return a wider cache, for outputs that depend on neither the data nor its split."""
         wider = copy(self)
         wider._scope = ""

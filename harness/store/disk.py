@@ -72,7 +72,7 @@ def check_record(path: Path, required_keys: Collection[str], newest_format: int)
     text = path.read_bytes()
     try:
         content = json.loads(text)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         without_spaces = b"".join(text.split())
         is_ours = _RECORD_START.startswith(without_spaces[: len(_RECORD_START)])
     else:

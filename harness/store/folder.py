@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 from harness.data.split import Subset
 from harness.data.table import RowIds
 from harness.errors import InputError
+from harness.files import exists
 from harness.store.disk import put, read_record, reading, replace
 from harness.store.records import (
     FORMAT,
@@ -43,7 +44,7 @@ class Store:
     def index(self) -> Index:
         """Read `run.json`, which lists the tasks, cells and runs."""
         path = self.folder / "run.json"
-        if not path.is_file():
+        if not exists(path):
             raise InputError(f"{self.folder} holds no run. Name a folder that was given to --out.")
         advice = "Restore it from a copy, or run again into another folder."
         content = read_record(path, ("tasks", "cells"), FORMAT, advice)

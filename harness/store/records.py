@@ -70,14 +70,14 @@ class TaskRecord(BaseModel):
             return self.rates
         return [float(np.mean(self.rates))] * len(self.rates)
 
-    def has_same_test_set(self, other: "TaskRecord") -> bool:
+    def has_same_test_set(self, other: TaskRecord) -> bool:
         """Whether both have the same test rows, weights and rewards, so that results compare."""
         if not self.same_data(other):
             return False
         fields = {"split", "test_rows", "class_weights", "rewards"}
         return self.model_dump(include=fields) == other.model_dump(include=fields)
 
-    def same_data(self, other: "TaskRecord") -> bool:
+    def same_data(self, other: TaskRecord) -> bool:
         """Whether data and split match. A column may be a method in one, a feature in the other."""
         if self.key == other.key:
             return True
@@ -166,7 +166,7 @@ class FitRecord(BaseModel):
     curves: dict[str, list[float | None]] = {}  # Learning curves.
     made_from: dict[str, Any] = {}  # What the cell's key covers.
 
-    def with_nonnegative_slope(self, advice: str) -> "FitRecord":
+    def with_nonnegative_slope(self, advice: str) -> FitRecord:
         """Return a record whose calibration keeps the order of the scores.
 
         Run folders of format 3 and models of format 1 can hold a negative slope. That shows only

@@ -59,7 +59,7 @@ class Paper:
     part_name: str
 
     @classmethod
-    def load(cls, name: str, part: str | None) -> "Paper":
+    def load(cls, name: str, part: str | None) -> Paper:
         path = PAPERS.find(name)
         section = read_yaml(path).get("paper") or {}
         about = validate(PaperSection, section, f"{path}, under 'paper'")

@@ -76,7 +76,7 @@ class LearnedFeatures:
         return {"encodings": self.encodings, "scorers": scorers, "codes": self.ordered_codes}
 
     @classmethod
-    def load(cls, state: State) -> "LearnedFeatures":
+    def load(cls, state: State) -> LearnedFeatures:
         return cls(
             {key: TargetEncoding(*arrays) for key, arrays in state["encodings"].items()},
             {key: TextScorer.from_arrays(arrays) for key, arrays in state["scorers"].items()},

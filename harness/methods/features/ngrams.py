@@ -81,7 +81,7 @@ class Vocabulary(NamedTuple):
     idf: NDArray[np.float32]
 
     @classmethod
-    def of(cls, counts: Counts) -> "Vocabulary":
+    def of(cls, counts: Counts) -> Vocabulary:
         frequencies = np.bincount(counts.matrix.indices, minlength=len(counts.hashes))
         kept = np.flatnonzero(frequencies >= _MIN_TEXTS)
         kept = kept[np.lexsort((counts.hashes[kept], -frequencies[kept]))[:_MAX_TERMS]]
@@ -124,14 +124,14 @@ class Vectorizer(NamedTuple):
     ngrams: Vocabulary
 
     @classmethod
-    def of(cls, counts: TermCounts) -> "Vectorizer":
+    def of(cls, counts: TermCounts) -> Vectorizer:
         return cls(*map(Vocabulary.of, counts))
 
     def __call__(self, counts: TermCounts) -> TextMatrix:
         from scipy.sparse import block_array, hstack
 
         # An unknown word is as telling as the rarest known one, through its n-grams.
-        words, word_mapping = self.words.weigh(counts.words, self.words.idf.max(initial=1))
+        words, word_mapping = self.words.weigh(counts.words, float(self.words.idf.max(initial=1)))
         pairs, pair_mapping = self.pairs.weigh(counts.pairs)
         ngrams, ngram_mapping = self.ngrams.weigh(counts.ngrams)
         # Most pairs are unknown. Without their empty columns, a product fits in the CPU's cache.

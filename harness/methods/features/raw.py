@@ -87,7 +87,7 @@ class ColumnEncoder:
     ranges: Matrix | None = None  # Each feature's minimum and range, if it is min-max scaled.
 
     @classmethod
-    def of(cls, training: Rows, settings: RawSettings | None = None) -> "ColumnEncoder":
+    def of(cls, training: Rows, settings: RawSettings | None = None) -> ColumnEncoder:
         """Fit an encoder on the training rows."""
         settings = settings or RawSettings()
         categories = {}

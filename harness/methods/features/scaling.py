@@ -24,7 +24,7 @@ class MatrixScaler:
     factor: NDArray[np.float32]  # It is 1 / standard deviation, or 1 for a constant column.
 
     @classmethod
-    def of(cls, matrix: Matrix) -> "MatrixScaler":
+    def of(cls, matrix: Matrix) -> MatrixScaler:
         """Fit a scaler on the training matrix."""
         columns_with_missing = np.flatnonzero(np.isnan(matrix).any(0))
         stride = len(matrix) // _ROWS_FOR_STATISTICS + 1
@@ -75,7 +75,7 @@ class FeatureScaler:
     scalers: list[MatrixScaler]
 
     @classmethod
-    def of(cls, rows: Rows) -> "FeatureScaler":
+    def of(cls, rows: Rows) -> FeatureScaler:
         """Fit a scaler on the training rows.
 
         Parameters

@@ -40,7 +40,7 @@ class TextScorer(NamedTuple):
         return arrays
 
     @classmethod
-    def from_arrays(cls, arrays: Arrays) -> "TextScorer":
+    def from_arrays(cls, arrays: Arrays) -> TextScorer:
         names = Vectorizer._fields
         vocabularies = (
             Vocabulary(arrays[f"{name} hashes"], arrays[f"{name} idf"]) for name in names

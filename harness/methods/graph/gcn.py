@@ -160,7 +160,7 @@ class Gcn(Learner):
             dropout=settings.dropout,
         )
 
-    def _nodes(self, context: Context, rows: Rows) -> "Nodes":
+    def _nodes(self, context: Context, rows: Rows) -> Nodes:
         """Return the graph's nodes. Features beyond those in `rows` are computed on demand."""
         from harness.methods.graph.network import Nodes
 

@@ -81,7 +81,7 @@ class SimilaritySpace:
     scaler: MatrixScaler | None
 
     @classmethod
-    def of(cls, training: Rows, settings: GraphSettings) -> "SimilaritySpace":
+    def of(cls, training: Rows, settings: GraphSettings) -> SimilaritySpace:
         if settings.space == "min-max":
             return cls(ColumnEncoder.of(training, RawSettings(preset="paper")), None)
         encoding = ColumnEncoder.of(training)
@@ -127,7 +127,7 @@ class Graph:
         settings: GraphSettings,
         *,
         count_build_time: bool = False,
-    ) -> "Graph":
+    ) -> Graph:
         """Return the graph for these settings, which is built once and shared between cells.
 
         With `count_build_time`, the time that other cells spent on it is added to this cell's cost.

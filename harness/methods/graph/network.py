@@ -2,22 +2,17 @@
 
 import copy
 import math
-import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor, nn
-from torch_geometric.nn import GCNConv, SAGEConv
 
 from harness.data.table import Labels, Matrix, RowIds
-from harness.methods.graph.edges import Neighbours
-
-# A relation is one edge type: a function that returns the neighbours of rows.
-Relations = Sequence[Callable[[RowIds], Neighbours]]
+from harness.methods.graph.layers import Hop, PlainLayer, Relations, SelfWeightLayer
 
 _ROWS_AT_ONCE = 2048
 _MAX_ACTIVATIONS = 1 << 27  # The limit on the size of one layer's output during inference.
@@ -25,16 +20,6 @@ _MAX_STEPS_PER_EPOCH = 16
 _MIN_FRAUD_SHARE = 0.125  # Frauds are oversampled to at least this share of a batch.
 _PATIENCE = 12
 _OUTER_FAN_OUT = 2  # The number of neighbours in each relation beyond the first hop.
-
-warnings.filterwarnings("ignore", "Sparse (CSR|invariant)", UserWarning)
-
-
-class Hop(NamedTuple):
-    """The subgraph that one layer reads. Its target nodes come first in `nodes`."""
-
-    nodes: RowIds
-    neighbours: list[Neighbours]  # For each relation, these are positions in `nodes`.
-    target_count: int
 
 
 def neighbourhood(
@@ -62,59 +47,6 @@ def neighbourhood(
         hops.append(Hop(nodes, neighbours, len(targets)))
         targets = nodes
     return hops[::-1]
-
-
-class SelfWeightLayer(nn.Module):
-    """A GraphSAGE layer: a linear map of the node, plus one of each relation's neighbour mean."""
-
-    def __init__(self, width: int, hidden: int, relations: Relations) -> None:
-        super().__init__()
-        self.own = nn.Linear(width, hidden)  # The root weight. Saved models use this name.
-        self.convolutions = nn.ModuleList(
-            SAGEConv(width, hidden, aggr="sum", root_weight=False, bias=False) for _ in relations
-        )
-        # Starting from zero, neighbours get weight only if training shows them to be useful.
-        for weight in self.convolutions.parameters():
-            nn.init.zeros_(weight)
-
-    def forward(self, states: Tensor, hop: Hop, relations: Relations) -> Tensor:
-        result: Tensor = self.own(states[: hop.target_count])
-        for convolution, neighbours in zip(self.convolutions, hop.neighbours, strict=True):
-            edge_weights = 1 / (neighbours >= 0).sum(1, keepdims=True).clip(1)
-            result += convolution((states, None), _adjacency(neighbours, edge_weights, states))
-        return result
-
-
-class PlainLayer(nn.Module):
-    """Kipf and Welling's layer, with self-loops. A node's degree counts only earlier neighbours."""
-
-    def __init__(self, width: int, hidden: int, relations: Relations) -> None:
-        super().__init__()
-        self.convolution = GCNConv(width, hidden, normalize=False)
-
-    def forward(self, states: Tensor, hop: Hop, relations: Relations) -> Tensor:
-        counts = ((relation(hop.nodes) >= 0).sum(1) for relation in relations)
-        degrees = sum(counts, np.ones(len(hop.nodes)))
-        self_loops = np.arange(hop.target_count)
-        neighbours = np.column_stack([self_loops, *hop.neighbours])
-        edge_weights = (degrees[: hop.target_count, None] * degrees[neighbours]) ** -0.5
-        result: Tensor = self.convolution(states, _adjacency(neighbours, edge_weights, states))
-        return result
-
-
-def _adjacency(neighbours: Neighbours, edge_weights: Any, states: Tensor) -> Tensor:
-    """Return a sparse adjacency matrix with the shape (target nodes, all nodes)."""
-    is_edge = neighbours >= 0
-    row_starts = np.append(0, is_edge.sum(1).cumsum())
-    columns = neighbours[is_edge].astype(np.int64)
-    values = np.broadcast_to(edge_weights, is_edge.shape)[is_edge].astype(np.float32)
-    return torch.sparse_csr_tensor(
-        torch.from_numpy(row_starts),
-        torch.from_numpy(columns),
-        torch.from_numpy(values),
-        (len(neighbours), len(states)),
-        check_invariants=False,
-    )
 
 
 @dataclass(frozen=True)

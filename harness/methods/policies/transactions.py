@@ -25,11 +25,11 @@ class Transactions:
     @classmethod
     def concatenate(
         cls,
-        parts: list["Transactions"],
+        parts: list[Transactions],
         labels: Labels,
         fraud_rate: float,
         weights: Floats | None = None,
-    ) -> "Transactions":
+    ) -> Transactions:
         features = np.vstack([part.features for part in parts])
         payoffs = np.vstack([part.payoffs for part in parts])
         return cls(features, payoffs, sampling_probabilities(labels, fraud_rate, weights))
@@ -51,7 +51,7 @@ class Transactions:
         rewards = self.reward(np.arange(len(flagged)), flagged.astype(int))
         return float(self.probabilities @ rewards)
 
-    def rebalanced(self) -> "Transactions":
+    def rebalanced(self) -> Transactions:
         """Return probabilities and rewards that are easier to learn from, and rank policies alike.
 
         This is importance sampling. A row is sampled in proportion to the cost of a mistake on it,

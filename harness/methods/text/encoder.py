@@ -158,7 +158,7 @@ class Encoder(FineTunedModel):
             body.set_attn_implementation("eager")
         return PooledEncoder(body, settings.pooling, layers, settings.dropout)
 
-    def _make_training_set(self, network: Any, context: Context) -> "TrainingSet":
+    def _make_training_set(self, network: Any, context: Context) -> TrainingSet:
         import torch
 
         from harness.methods.text.pooling import FrozenEncoder
@@ -191,7 +191,7 @@ class Encoder(FineTunedModel):
             streams=streams,
         )
 
-    def _convert_for_storage(self, weights: "Weights") -> "Weights":
+    def _convert_for_storage(self, weights: Weights) -> Weights:
         """Store the body's weight matrices in the dtype that scoring multiplies them in."""
         import torch
 
@@ -201,7 +201,7 @@ class Encoder(FineTunedModel):
             for name, weight in weights.items()
         }
 
-    def _load_scorer(self, weights: "Weights") -> Any:
+    def _load_scorer(self, weights: Weights) -> Any:
         from harness.methods.text.pooling import FrozenEncoder
 
         network = self._build_network()

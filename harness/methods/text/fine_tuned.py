@@ -117,7 +117,7 @@ class FineTunedModel(TextModel):
         checkpoint.clear()
         return record
 
-    def _convert_for_storage(self, weights: "Weights") -> "Weights":
+    def _convert_for_storage(self, weights: Weights) -> Weights:
         """Convert the trained weights to the form in which they are stored."""
         return weights
 
@@ -126,7 +126,7 @@ class FineTunedModel(TextModel):
         """Load the pretrained network, without fine-tuned weights."""
 
     @abstractmethod
-    def _make_training_set(self, network: Any, context: Context) -> "TrainingSet": ...
+    def _make_training_set(self, network: Any, context: Context) -> TrainingSet: ...
 
     @abstractmethod
-    def _load_scorer(self, weights: "Weights") -> Any: ...
+    def _load_scorer(self, weights: Weights) -> Any: ...

@@ -12,7 +12,6 @@ from harness.engines.models import load_weights
 from harness.methods.step import Context
 from harness.methods.text.causal import CausalModel, CausalSettings
 from harness.methods.text.fine_tuned import FineTunedModel
-from harness.methods.text.model import Result
 from harness.methods.text.schedule import (
     BATCH_SIZE_DESCRIPTION,
     FEWEST_STEPS_DESCRIPTION,
@@ -66,11 +65,11 @@ class LoraLlm(FineTunedModel, CausalModel):
     def prompts(self, rows: Rows, member: int = 0) -> list[Prompt]:
         return self._zero_shot_prompter.prompts(rows)
 
-    def _engine(self, context: Context) -> "Engine":
+    def _engine(self, context: Context) -> Engine:
         engine: Engine = self.scorer(context)
         return engine
 
-    def _run_on_device(self, work: Callable[[], Result], context: Context) -> Result:
+    def _run_on_device[Result](self, work: Callable[[], Result], context: Context) -> Result:
         # Next to another language model, this one's weights might be offloaded from the GPU.
         context.engines.close()
         return super()._run_on_device(work, context)
@@ -81,7 +80,7 @@ class LoraLlm(FineTunedModel, CausalModel):
         model = load_weights(self.engine.model, self.engine.dtype, self.engine.where)
         return add_lora_adapters(model, self.settings.rank, self.settings.alpha)
 
-    def _make_training_set(self, network: Any, context: Context) -> "TrainingSet":
+    def _make_training_set(self, network: Any, context: Context) -> TrainingSet:
         import torch
 
         from harness.methods.text.adapters import LabelLogOdds
@@ -114,7 +113,7 @@ class LoraLlm(FineTunedModel, CausalModel):
             network, log_odds, lengths, self._training.labels, validation, notes=notes
         )
 
-    def _load_scorer(self, weights: "Weights") -> Any:
+    def _load_scorer(self, weights: Weights) -> Any:
         from harness.engines.local import LocalEngine
 
         def load_merged_model() -> Any:

@@ -4,7 +4,7 @@ import hashlib
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, TypeVar
+from typing import Any, ClassVar, Literal
 from uuid import uuid4
 
 import numpy as np
@@ -25,8 +25,6 @@ from harness.prompts.selection import informative_columns
 from harness.prompts.template import Template
 from harness.store.cache import Outputs
 from harness.store.state import State
-
-Result = TypeVar("Result")
 
 _ROWS_AT_ONCE = 4096  # This bounds the memory that text and token ids take.
 _GPU_ROW_FACTOR = 25  # Default row limits are this many times as large on a GPU as on a CPU.
@@ -226,7 +224,7 @@ class TextModel(Learner):
         """The option, followed by a comma, that makes this learner accept text that is too long."""
         return ""
 
-    def _run_on_device(self, work: Callable[[], Result], context: Context) -> Result:
+    def _run_on_device[Result](self, work: Callable[[], Result], context: Context) -> Result:
         """Run work that loads the model, on a device that an engine may be using too."""
         try:
             with explain_out_of_memory(f"for {self.settings.model}", self.out_of_memory_advice):

@@ -57,7 +57,7 @@ class SentenceEncoder(TextModel):
     templates = ("narrative",)
     settings: SentenceEncoderSettings
     _text_columns: list[str]  # Without any, it embeds the serialized row.
-    _network: "FrozenEncoder | None" = None
+    _network: FrozenEncoder | None = None
 
     def __init__(self, settings: Any, template: Template | None, engine: EngineSpec) -> None:
         super().__init__(settings, template or Template.load(self.templates[0]), engine)
@@ -200,7 +200,7 @@ class SentenceEncoder(TextModel):
                 vectors = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
             yield Outputs(rows.index.to_numpy()[positions], vectors, lengths[positions])
 
-    def _load_network(self) -> "FrozenEncoder":
+    def _load_network(self) -> FrozenEncoder:
         from harness.methods.text.pooling import FrozenEncoder, PooledEncoder
 
         body = load_encoder(self.engine.model, self.engine.where)

@@ -45,7 +45,7 @@ def run_bandit(experiment: Experiment, settings: BanditSettings) -> BanditResult
     periods = np.zeros(len(rows), np.intp)
     if settings.periods > 1:
         periods = assign_periods(dataset.table.times()[rows.index], settings.periods)
-    period_count = periods.max() + 1
+    period_count = int(periods.max()) + 1
     rows = with_rewards(rows).assign(period=periods)
     if not rows["reward"].any():
         raise InputError("No fraud among these rows has an amount, so every reward would be zero.")
@@ -122,7 +122,7 @@ def with_rewards(rows: pd.DataFrame) -> pd.DataFrame:
     return rows.assign(reward=rewards.fillna(0))
 
 
-def reward_distributions(rows: pd.DataFrame) -> "Arms":
+def reward_distributions(rows: pd.DataFrame) -> Arms:
     """Summarise the rows as a reward distribution for each period and arm."""
     from harness.studies.bandit.policies import Arms
 
@@ -153,7 +153,7 @@ def reward_distributions(rows: pd.DataFrame) -> "Arms":
     )
 
 
-def _regret_curve(simulations: "Simulations", settings: BanditSettings) -> dict[str, NDArray[Any]]:
+def _regret_curve(simulations: Simulations, settings: BanditSettings) -> dict[str, NDArray[Any]]:
     """Return the cumulative regret's mean and standard error over the runs."""
     regret = simulations.regret.cumsum(1)
     return {
@@ -163,7 +163,7 @@ def _regret_curve(simulations: "Simulations", settings: BanditSettings) -> dict[
     }
 
 
-def _totals_by_quarter(simulations: "Simulations", arm_names: pd.Index) -> pd.DataFrame:
+def _totals_by_quarter(simulations: Simulations, arm_names: pd.Index) -> pd.DataFrame:
     """Return each arm's mean pulls and reward in each quarter of the rounds."""
     quarters = range(1, _QUARTERS + 1)
     index = pd.MultiIndex.from_product([quarters, arm_names], names=["quarter", "arm"])
