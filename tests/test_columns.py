@@ -438,6 +438,22 @@ def test_a_malformed_line_costs_only_its_row(block_bytes, monkeypatch, capsys):
     assert "line 154 has 5 values" in capsys.readouterr().err
 
 
+def test_full_width_numbers_and_dates_are_read_and_sentences_keep_their_punctuation():
+    def wide(text):
+        return "".join(chr(ord(character) + 0xFEE0) for character in text)
+
+    sentence = "\u597d\uff0c\u5bf9"
+    columns = {
+        "x": pick([wide("-1,234.5"), wide("64.25")]),
+        "day": pick([wide("2024/01/31"), wide("2024/02/20")]),
+        "memo": pick([sentence, "no"]),
+    }
+    features = read(table(**columns)).features
+    assert set(features["x"]) == {-1234.5, 64.25}
+    assert set(features["day"]) == {pd.Timestamp(2024, 1, 31), pd.Timestamp(2024, 2, 20)}
+    assert sentence in set(features["memo"])
+
+
 def test_look_alike_characters_are_the_same_category():
     features = read(table(x=pick(["New York", "New\xa0York", "\uff2eew York", "\u33a1"]))).features
     assert features["x"].cat.categories.tolist() == ["New York", "\u33a1"]

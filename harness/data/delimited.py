@@ -47,7 +47,10 @@ class DelimitedFile:
         self.file = file
         with file.open() as text:
             head = text.read(_SAMPLE_CHARACTERS).removeprefix("\ufeff")
-        if "\0" in head or not head.strip():
+        if "\0" in head:
+            line = head.count("\n", 0, head.index("\0")) + 1
+            raise ValueError(f"line {line} has a NUL character, which does not belong in text")
+        if not head.strip():
             raise ValueError("it holds no text")
 
         samples = {separator: _parse_head(head, separator) for separator in _SEPARATORS}

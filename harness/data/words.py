@@ -21,6 +21,7 @@ _STANDS_ALONE = (
 )
 # Full-width letters and digits, and the no-break space, look like the ordinary ones.
 _PLAIN_FORMS = {ord(plain) + 0xFEE0: plain for plain in ascii_letters + digits} | {0xA0: " "}
+_FIGURE_MARKS = {ord(plain) + 0xFEE0: plain for plain in ".,+-/:%"}
 _MISSING = ["", "N/A", "n/a", "#N/A", "#NA", "NaN", "nan", "NULL", "null"]
 
 
@@ -47,8 +48,7 @@ class FactorizedColumn(NamedTuple):
         if non_ascii.any():  # macOS writes an accent as a separate character.
             composed = cleaned[non_ascii].map(partial(unicodedata.normalize, "NFC"))
             if plain_forms:
-                has_odd_form = composed.str.contains(f"[{''.join(map(chr, _PLAIN_FORMS))}]")
-                composed[has_odd_form] = composed[has_odd_form].str.translate(_PLAIN_FORMS)
+                composed = _to_plain_forms(composed)
             cleaned = cleaned.mask(non_ascii, composed)
         cleaned = cleaned.where(~cleaned.isin(_MISSING if keep_na else [*_MISSING, "NA"]))
         if cleaned.equals(original):
@@ -68,6 +68,14 @@ class FactorizedColumn(NamedTuple):
     def to_categorical(self) -> Any:
         sorted_codes, names = pd.factorize(self.uniques, sort=True)
         return pd.Categorical.from_codes(self.to_rows(sorted_codes, -1), names)
+
+
+def _to_plain_forms(values: pd.Series) -> pd.Series:
+    """Full-width punctuation is changed only in numbers and dates. In a sentence it is normal."""
+    has_odd_form = values.str.contains(f"[{''.join(map(chr, _PLAIN_FORMS))}]")
+    values = values.mask(has_odd_form, values[has_odd_form].str.translate(_PLAIN_FORMS))
+    is_figure = values.str.fullmatch(f"[-0-9 .,+/:%{''.join(map(chr, _FIGURE_MARKS))}]+")
+    return values.mask(is_figure, values[is_figure].str.translate(_FIGURE_MARKS))
 
 
 def split_words(texts: pd.Series) -> tuple[NDArray[np.int32], NDArray[np.int32], pd.Series]:
