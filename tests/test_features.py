@@ -287,6 +287,15 @@ def test_trees_ignore_generated_noise_and_never_the_tables_own_columns():
     assert set(kept) == {"opened", "merchant", "zip", "memo", "amount", "at_hour"}
 
 
+def test_with_few_frauds_trees_keep_weak_features_and_ignore_only_noisy_history():
+    rows = payments(600)
+    features, labels = training_features(rows, time="at")
+    task = Dataset(experiment(rows, label="fraud", time="at")).task
+    kept = set(features.columns.delete(uninformative_features(features, labels, task)))
+    assert {"at_hour", "days_from_opened_to_at", "memo_text_score"} <= kept
+    assert not {"user_id_earlier_count", "user_id_amount_to_mean_ratio"} & kept
+
+
 @pytest.mark.parametrize(
     ("name", "options", "target"),
     [

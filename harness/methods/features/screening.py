@@ -17,6 +17,9 @@ from harness.data.task import Task
 from harness.methods.features.learned import SUFFIXES
 
 _MIN_ROWS = 32  # With fewer, even a perfect feature could fail the test.
+# With fewer frauds the test misses many real effects. Losing those costs more than a few noisy
+# features do, so only the history features, which are many, are tested.
+_MIN_FRAUDS_TO_TEST_ALL = 300
 _MAX_ROWS_PER_CLASS = 50_000
 _BINS_PER_CLASS = 16
 _CHI_SQUARED_AT_5_PERCENT = 3.84
@@ -38,10 +41,9 @@ def uninformative_features(rows: Rows, labels: Labels, task: Task) -> Positions:
         return np.empty(0, np.intp)
     sample = sample_each_class(labels, _MAX_ROWS_PER_CLASS)
     labels = labels[sample]
-    features = {
-        position: rows.iloc[:, position].to_numpy()[sample]
-        for position in _generated_positions(rows, task)
-    }
+    tests_all = np.bincount(labels, minlength=2).min() >= _MIN_FRAUDS_TO_TEST_ALL
+    tested = _generated_positions(rows, task) if tests_all else _history_positions(rows, task)
+    features = {position: rows.iloc[:, position].to_numpy()[sample] for position in tested}
     rules = {position: _best_rule(values, labels) for position, values in features.items()}
     ranked = sorted(rules, key=lambda position: -rules[position].margin)
     significant = [position for position in ranked if rules[position].margin > 0]
@@ -52,6 +54,11 @@ def uninformative_features(rows: Rows, labels: Labels, task: Task) -> Positions:
         if any(_best_rule(features[position][side], labels[side]).margin > 0 for side in sides):
             kept.append(position)
     return np.array([position for position in features if position not in kept], np.intp)
+
+
+def _history_positions(rows: Rows, task: Task) -> Iterator[int]:
+    is_history = rows.columns.get_level_values(-1).isin(history_feature_names(task))
+    yield from np.flatnonzero(is_history).tolist()
 
 
 def _generated_positions(rows: Rows, task: Task) -> Iterator[int]:
