@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 import harness
-from benchmarks.measuring import measure_python, print_header, print_row
+from benchmarks.measuring import print_costs
 
 # Both scripts train with the same hyperparameters and split as the run.
 READ = """
@@ -99,10 +99,7 @@ def main():
             "`fit`, with the accounts' past": [*fit, *table],
             "`predict` with that model": ["-m", "harness", "predict", folder / "model", data],
         }
-        print_header("", "seconds", "peak MB")
-        for title, command in commands.items():
-            seconds, peak_mb = measure_python(*command)
-            print_row(title, f"{seconds:.1f}", f"{peak_mb:,.0f}")
+        print_costs(commands)
 
 
 if __name__ == "__main__":

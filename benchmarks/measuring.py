@@ -41,6 +41,14 @@ def measure_python(*arguments):
     return seconds, peak_mb
 
 
+def print_costs(commands):
+    """Run each titled list of Python's arguments, and print a table of the time and memory."""
+    print_header("", "seconds", "peak MB")
+    for title, command in commands.items():
+        seconds, peak_mb = measure_python(*command)
+        print_row(title, f"{seconds:.1f}", f"{peak_mb:,.0f}")
+
+
 def print_row(*cells):
     print("|", " | ".join(map(str, cells)), "|", flush=True)
 

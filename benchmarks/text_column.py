@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from benchmarks.measuring import measure_python, print_header, print_row
+from benchmarks.measuring import print_costs
 
 VOCABULARY_SIZE = 50_000
 WORDS_IN_A_MEMO = 100
@@ -71,10 +71,7 @@ def main():
             "`run --seeds 1`": [*run, "--seeds", 1, "--out", folder / "a"],
             "`run`, with its three seeds": [*run, "--out", folder / "b"],
         }
-        print_header("", "seconds", "peak MB")
-        for title, command in commands.items():
-            seconds, peak_mb = measure_python(*command)
-            print_row(title, f"{seconds:.1f}", f"{peak_mb:,.0f}")
+        print_costs(commands)
 
 
 if __name__ == "__main__":
