@@ -374,3 +374,9 @@ def test_the_claims_workbook_and_csv_give_the_same_scores():
 )
 def test_real_files(name, options, expected_note):
     assert expected_note in " ".join(load_dataset(real_data(name), **options).describe())
+
+
+def test_a_nul_character_is_refused_with_its_line():
+    Path("saved.csv").write_bytes(b"memo,fraud\nrent,0\ngi\0ft,1\n")
+    with pytest.raises(InputError, match="line 3 has a NUL character"):
+        load_dataset("saved.csv", label="fraud")

@@ -197,6 +197,12 @@ def test_spellings_that_the_table_told_apart_stay_apart(rows):
     assert scores[0] != scores[1] and scores[2] == scores[3]
 
 
+def test_free_text_is_not_kept_by_a_model_with_few_frauds(rows):
+    rows = rows.assign(memo=[f"called Ann about order {n}" for n in range(len(rows))])
+    harness.fit(rows, label="isFraud", method="lightgbm", out="model")
+    assert not any(b"Ann" in path.read_bytes() for path in Path("model").rglob("*.*"))
+
+
 def test_free_text_without_signal_is_ignored_by_a_tree_and_is_not_kept():
     rows = harness.simulate(3000, fraud_rate=0.15)  # Enough frauds to tell noise from a signal.
     rows = rows.assign(memo=[f"called Ann about order {n}" for n in range(len(rows))])

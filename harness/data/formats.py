@@ -64,6 +64,7 @@ def _read_chunks(
     *,
     whole: bool,
 ) -> Iterator[RawTable]:
+    # Only `exists` reports a denied permission. The other two would answer False.
     if not exists(path) or not (path.is_file() or path.is_dir()):
         raise InputError(f"There is no file {path}.")
     format_name = detect_file_format(path)

@@ -21,7 +21,7 @@ _STANDS_ALONE = (
 )
 # Full-width letters and digits, and the no-break space, look like the ordinary ones.
 _PLAIN_FORMS = {ord(plain) + 0xFEE0: plain for plain in ascii_letters + digits} | {0xA0: " "}
-_FIGURE_MARKS = {ord(plain) + 0xFEE0: plain for plain in ".,+-/:%"}
+_PLAIN_PUNCTUATION = {ord(plain) + 0xFEE0: plain for plain in ".,+-/:%"}
 _MISSING = ["", "N/A", "n/a", "#N/A", "#NA", "NaN", "nan", "NULL", "null"]
 
 
@@ -74,8 +74,12 @@ def _to_plain_forms(values: pd.Series) -> pd.Series:
     """Full-width punctuation is changed only in numbers and dates. In a sentence it is normal."""
     has_odd_form = values.str.contains(f"[{''.join(map(chr, _PLAIN_FORMS))}]")
     values = values.mask(has_odd_form, values[has_odd_form].str.translate(_PLAIN_FORMS))
-    is_figure = values.str.fullmatch(f"[-0-9 .,+/:%{''.join(map(chr, _FIGURE_MARKS))}]+")
-    return values.mask(is_figure, values[is_figure].str.translate(_FIGURE_MARKS))
+    is_number_or_date = values.str.fullmatch(
+        f"[-0-9 .,+/:%{''.join(map(chr, _PLAIN_PUNCTUATION))}]+"
+    )
+    return values.mask(
+        is_number_or_date, values[is_number_or_date].str.translate(_PLAIN_PUNCTUATION)
+    )
 
 
 def split_words(texts: pd.Series) -> tuple[NDArray[np.int32], NDArray[np.int32], pd.Series]:
